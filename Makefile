@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo ui test quick lint faults bench
+
+# Each target installs only the extras that it needs, at the versions in constraints.txt.
+$(VENV)/installed-%: pyproject.toml constraints.txt
+	@echo "Installing pca-ops[$*] into $(VENV). This happens once, and takes a few minutes."
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	@touch $@
+
+demo: $(VENV)/installed-airflow
+	@$(BIN)/python -m demo
+
+ui: $(VENV)/installed-airflow
+	@$(BIN)/python -m demo.ui
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest
+
+quick: $(VENV)/installed-dev
+	$(BIN)/pytest -m "not slow"
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+faults: $(VENV)/installed-dev
+	$(BIN)/pytest tests/faults --kills 50 --rounds 20
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks $(CASES)

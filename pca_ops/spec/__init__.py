@@ -1,0 +1,82 @@
+"""The arguments of each job. The operators, the Python API and the CLI are all built from these."""
+
+from dataclasses import dataclass
+
+from pca_ops.spec import values
+from pca_ops.spec.arguments import (
+    Databases,
+    Fitting,
+    NamedModel,
+    Names,
+    Reading,
+    ScoreColumns,
+    StoredModel,
+    Writing,
+    argument,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSpec(Fitting):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformSpec(ScoreColumns, Writing, StoredModel):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitTransformSpec(ScoreColumns, Writing, Fitting):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReconstructSpec(Writing, StoredModel):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftSpec(Reading, StoredModel):
+    max_drift_ratio: float = argument(
+        values.number("a ratio above 1", lambda x: x > 1), "How far a figure may move from the fit's.", 2.0
+    )
+    on_drift: str = argument(values.choice("fail", "report"), "fail or report.", "fail")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromoteSpec(NamedModel):
+    model_version: int = argument(values.count(1), "The version to make current.", required=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneSpec(NamedModel):
+    keep: int = argument(values.count(1), "How many of the newest versions to keep.", required=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSpec(StoredModel):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListSpec(Databases):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSpec(StoredModel):
+    output: str | None = argument(values.path, "The HTML file to write. Default: print the page.")
+    destination_table: str | None = argument(values.text, "The scores to show. Default: the version's latest.")
+    color_by: str | None = argument(
+        values.text, "The kept column that colours the scores. Default: the first that suits."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSpec(StoredModel):
+    source_table: str = argument(values.text, "The table or view whose rows the query scores.", required=True)
+    key_columns: Names = argument(values.names, "Identify a row. Default: the fit's.", ())
+    time_column: str | None = argument(values.text, "Returned beside the scores.")
+    keep_columns: Names = argument(values.names, "Returned beside the scores.", ())
+    view: str | None = argument(values.text, "Create the query as a view of this name, in the source database.")

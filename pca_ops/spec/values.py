@@ -1,0 +1,151 @@
+"""Parsers for argument values as they really arrive: typed, as shell text, or rendered by a template.
+
+Each raises ValueError with what it expected; the caller adds the argument's name and value.
+"""
+
+import ast
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+Parser = Callable[[Any], Any]
+
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = re.compile(
+    r"(\d+(?:\.\d+)?)\s*(weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)(?![a-su-z])[\s,t]*"
+)
+
+
+def is_blank(value: Any) -> bool:
+    """An empty form field, or a None that went through a template."""
+    return value is None or (isinstance(value, str) and value.strip() in ("", "None", "null"))
+
+
+def text(value: Any) -> str:
+    # Native template rendering turns a column called 2024 into an int.
+    if not isinstance(value, str | int | float | date) or "\0" in str(value):
+        raise ValueError("text")
+    return str(value).strip()
+
+
+def short_text(value: Any) -> str:
+    if len(name := text(value)) > 200:
+        raise ValueError("text of at most 200 characters")
+    return name
+
+
+def path(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def database(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        typed = value.strip()
+        if typed[0] + typed[-1] in ("[]", "()"):
+            value = _literal(typed, 'a list such as a,b,c or ["a", "b"]')
+        else:
+            value = [part.strip() for part in re.split(r"[,\n]", typed)]
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        value = [value]
+    return tuple(dict.fromkeys(name if isinstance(name, str) else text(name) for name in value if name != ""))
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def number(expected: str, allowed: Callable[[float], bool]) -> Parser:
+    def parse(value: Any) -> float:
+        try:
+            parsed = float(str(value))
+        except ValueError:
+            raise ValueError(expected) from None
+        if not (math.isfinite(parsed) and allowed(parsed)):
+            raise ValueError(expected)
+        return parsed
+
+    return parse
+
+
+def count(least: int, most: int = 2**31 - 1, words: tuple[str, ...] = ()) -> Parser:
+    span = f"of at least {least}" if most == 2**31 - 1 else f"from {least} to {most}"
+    expected = " or ".join([f"a whole number {span}", *map(repr, words)])
+    whole = number(expected, lambda x: x.is_integer() and least <= x <= most)
+    return lambda value: word if (word := str(value).strip().lower()) in words else int(whole(value))
+
+
+def choice(*words: str) -> Parser:
+    def parse(value: Any) -> str | None:
+        word = str(value).strip().lower()
+        if word not in words:
+            raise ValueError(" or ".join(map(repr, words)))
+        return None if word == "none" else word
+
+    return parse
+
+
+def instant(value: Any) -> datetime:
+    """A moment in UTC. The year must come first: 01/02/2024 could be either month."""
+    typed = str(value).strip().upper().removesuffix("UTC").rstrip()
+    typed = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", typed)
+    try:
+        moment = datetime.fromisoformat(typed)
+    except ValueError:
+        raise ValueError("a date or time with the year first, such as 2024-01-31 06:00+01:00") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def duration(value: Any) -> timedelta:
+    if isinstance(value, timedelta) and value >= timedelta(0):
+        return timedelta(seconds=value.total_seconds())
+    typed = str(value).strip().lower()
+    typed = re.sub(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)$", r"\1h\2m\3s", typed)  # as str(timedelta) prints it
+    is_iso_months = re.match(r"p[^t]*m", typed)
+    typed = re.sub(r"^pt?", "", typed)
+    if is_iso_months or not typed or _SPAN.sub("", typed):
+        raise ValueError("a duration in weeks, days, hours, minutes or seconds, such as '90 days' or 6h")
+    return timedelta(seconds=sum(float(n) * _SECONDS[unit[0]] for n, unit in _SPAN.findall(typed)))
+
+
+def bindings(value: Any) -> dict[str, Any]:
+    expected = 'a JSON object of plain values or lists, such as {"day": "2024-01-31"}'
+    if isinstance(value, str):
+        value = _literal(value.strip(), expected)
+    if not isinstance(value, Mapping):
+        raise ValueError(expected)
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, datetime):
+            return instant(item) if item.tzinfo else datetime.fromisoformat(item.isoformat())
+        if isinstance(item, date):
+            return date.fromisoformat(item.isoformat())
+        if isinstance(item, str | UUID) and "\0" not in str(item):
+            return str(item)
+        if item is None or (isinstance(item, int | float | Decimal) and math.isfinite(item)):
+            return item
+        raise ValueError(expected)
+
+    return {str(k): [*map(plain, v)] if isinstance(v, list | tuple) else plain(v) for k, v in value.items()}
+
+
+def _literal(typed: str, expected: str) -> Any:
+    try:
+        return json.loads(typed)
+    except ValueError:
+        try:
+            return ast.literal_eval(typed)
+        except (ValueError, SyntaxError):
+            raise ValueError(expected) from None

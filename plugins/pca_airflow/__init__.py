@@ -1,0 +1,2 @@
+def get_provider_info() -> dict[str, str]:
+    return {"package-name": "pca-ops", "name": "pca-ops", "description": "PCA"}
