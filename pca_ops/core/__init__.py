@@ -1,0 +1,18 @@
+"""The maths, on NumPy arrays. It knows nothing of databases.
+
+A matrix is feature-major, (features, rows), so that each feature is contiguous. Everything else has a
+leading group axis; a model without groups has one group.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+def divide(top: NDArray, bottom: NDArray) -> Floats:
+    """top / bottom, and 0 where bottom is 0: padding, constant features and empty groups."""
+    out = np.zeros(np.broadcast_shapes(np.shape(top), np.shape(bottom)))
+    return np.divide(top, bottom, out=out, where=bottom != 0)

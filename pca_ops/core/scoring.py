@@ -1,0 +1,112 @@
+"""Rows through a fitted model: scores, T², SPE, flags, contributors and reconstruction."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_ops.core import Bools, Floats, Ints, divide
+from pca_ops.core.blocks import Block, blocks
+from pca_ops.core.decomposition import Components
+
+
+@dataclass
+class Projection:
+    """One block of rows, with each figure computed when first asked for. Rows are the last axis."""
+
+    model: Components
+    block: Block
+    z: Floats  # centred and scaled
+
+    @cached_property
+    def _coefficient(self) -> Floats:
+        return self.model.coefficient[self.block.groups]
+
+    @cached_property
+    def _unrotated(self) -> Floats:
+        return self._coefficient.mT @ self.z
+
+    @cached_property
+    def scores(self) -> Floats:
+        weight = self.model.score_weight[self.block.groups]
+        return self._unrotated if np.array_equal(weight, self._coefficient) else weight.mT @ self.z
+
+    @cached_property
+    def t2(self) -> Floats:
+        """Σ yᵢ² / λᵢ."""
+        inverse = divide(np.ones(1), self.model.eigenvalue[self.block.groups])
+        return (inverse[:, None, :] @ np.square(self._unrotated))[:, 0]
+
+    @cached_property
+    def residual(self) -> Floats:
+        # Formed outright: ‖z‖² − ‖y‖² cancels to noise where little variance is dropped.
+        rebuilt = np.matmul(self._coefficient, self._unrotated, out=np.empty_like(self.z))
+        return np.subtract(self.z, rebuilt, out=rebuilt)
+
+    @cached_property
+    def spe(self) -> Floats:
+        return np.einsum("gpm,gpm->gm", self.residual, self.residual)
+
+    @property
+    def is_outlier(self) -> Bools:
+        at = self.block.groups
+        return (self.t2 > self.model.t2_limit[at, None]) | (self.spe > self.model.spe_limit[at, None])
+
+    @property
+    def reconstruction(self) -> Floats:
+        at = self.block.groups
+        return self._coefficient @ self._unrotated * self.model.scale[at, :, None] + self.model.mean[at, :, None]
+
+    def contributors(self, count: int) -> Ints:
+        """The features whose correction would lower SPE most, worst first; -1 where none can be named."""
+        at = self.block.groups
+        contribution = np.square(self.residual.mT, order="C")
+        contribution *= contribution_weight(self.model, at)[:, None, :]
+        named = np.empty((len(self.z), count, self.z.shape[2]), np.int64)
+        for place in range(count):
+            worst = contribution.argmax(axis=2, keepdims=True)
+            named[:, place] = np.where(np.take_along_axis(contribution, worst, axis=2) > 0, worst, -1)[:, :, 0]
+            np.put_along_axis(contribution, worst, 0, axis=2)
+        return named
+
+
+def contribution_weight(model: Components, groups: Ints | slice = slice(None)) -> Floats:
+    """What multiplies a feature's squared residual to give its contribution: 1 / (1 − Σᵢαⱼᵢ²).
+
+    It is 0 with fewer than two components dropped, where every feature would contribute the same.
+    """
+    outside = 1 - np.square(model.coefficient[groups]).sum(axis=2)
+    telling = (model.rank - model.n_components)[groups, None] >= 2
+    return divide(telling & (outside > 1e-12), outside)
+
+
+def project(model: Components, matrix: NDArray, codes: Ints | None, *, has_gaps: bool) -> Iterator[Projection]:
+    """Project the rows whose group code isn't negative. A NaN counts as the fitted mean."""
+    for block in blocks(codes, matrix.shape):
+        z = block.gather(matrix) - model.mean[block.groups, :, None]
+        z *= 1 / model.scale[block.groups, :, None]
+        if has_gaps:
+            np.copyto(z, 0, where=np.isnan(z))
+        yield Projection(model, block, z)
+
+
+def collect(
+    projections: Iterator[Projection], figures: Callable[[Projection], list[NDArray]], n_rows: int
+) -> list[NDArray]:
+    """Each of `figures` for all rows in their own order, 0 in rows that no block covers."""
+    out: list[NDArray] = []
+    for projection in projections:
+        parts = figures(projection)
+        if projection.block.rows is None:
+            return [part[0] for part in parts]
+        out = out or [np.zeros((*part.shape[1:-1], n_rows), part.dtype) for part in parts]
+        for part, whole in zip(parts, out, strict=True):
+            projection.block.scatter(part, whole)
+    return out
+
+
+def inverse_weights(model: Components) -> Floats:
+    """(groups, features, components): what multiplies the scores to rebuild the scaled features."""
+    return model.coefficient @ np.linalg.pinv(model.coefficient.mT @ model.score_weight, rtol=1e-15).mT

@@ -1,0 +1,87 @@
+"""Every eigenvalue and eigenvector of each group's covariance or correlation matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_ops.core import Bools, Floats, Ints, divide
+from pca_ops.core.moments import Moments
+
+EPSILON = float(np.finfo(float).eps)
+GRADED_ABOVE = 1e3  # the ratio of standard deviations past which the fast driver loses small eigenvalues
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    mean: Floats
+    scale: Floats
+    variance: Floats  # of each feature after scaling; 0 for a constant one
+    values: Floats  # (groups, components), falling; exactly 0 beyond the rank
+    vectors: Floats  # (groups, features, components)
+    rank: Ints
+    resolved: Ints  # how many leading eigenvalues stand clear of rounding noise
+
+
+def spectrum_of(moments: Moments, *, standardize: bool, is_level: Bools) -> Spectrum:
+    """Decompose groups of two rows or more. `is_level` marks the indicators of categories."""
+    n = moments.count[:, None]
+    per_weight = n / (n - 1) / moments.weight[:, None]  # weights average 1, and variances divide by n − 1
+    rows = None if moments.held is None else moments.centred_rows()
+    squares = moments.arrays()["cross"].diagonal(0, 1, 2) if rows is None else np.square(rows).sum(1)[None]
+    # The computed variance of 0.1, 0.1, … isn't 0, so compare the extremes.
+    varies = (moments.low < moments.high) & (squares > 0)
+    sd = np.sqrt(squares * per_weight) * varies
+    scale = np.ones_like(sd)
+    if standardize:
+        level_scale = np.sqrt(np.where(is_level, moments.mean, 0) * n / (n - 1))
+        scale = np.where(varies, np.where(is_level, level_scale, sd), 1)
+    spread = sd / scale
+
+    def scaled(by: Floats) -> Floats:
+        factor = divide(np.sqrt(per_weight) * varies, by)
+        if rows is not None:
+            return (rows * factor.T)[None]
+        matrix = moments.arrays()["cross"] * factor[:, :, None]
+        matrix *= factor[:, None, :]
+        return matrix
+
+    values, vectors = _eigen(scaled(scale), spread) if rows is None else _thin_svd(scaled(scale), spread)
+    vectors *= varies[:, :, None]
+
+    # The rank is the correlation matrix's, whose eigenvalues are at least these over the largest variance.
+    noise = 8 * EPSILON * np.maximum(varies.sum(axis=1, keepdims=True), 8)
+    correlation: np.ndarray = values
+    if not standardize:
+        most = np.minimum(varies.sum(axis=1), moments.count - 1)
+        floor = noise * len(is_level) * np.square(spread).max(axis=1, keepdims=True)
+        correlation = (values > floor).astype(float)
+        if (correlation.sum(axis=1) < most).any():
+            matrix = scaled(sd)
+            correlation = np.linalg.eigvalsh(matrix) if rows is None else np.linalg.svdvals(matrix) ** 2
+    rank = (correlation > noise * correlation.max(axis=1, keepdims=True)).sum(axis=1)
+    rank = np.minimum(rank, moments.count.astype(int) - 1)
+    values = np.where(np.arange(values.shape[1]) < rank[:, None], np.maximum(values, 0), 0)
+
+    clear = values > 0
+    if not standardize:
+        clear &= values > len(is_level) * EPSILON * (spread[:, None, :] @ np.abs(vectors))[:, 0] ** 2
+    mean = np.where(moments.low == moments.high, moments.low, moments.mean)
+    return Spectrum(mean, scale, spread**2, values, vectors, rank, np.cumprod(clear, axis=1).sum(axis=1))
+
+
+def _eigen(matrices: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh(matrices)
+    smallest = np.where(spread > 0, spread, np.inf).min(axis=1)
+    for group in np.flatnonzero(spread.max(axis=1) > GRADED_ABOVE * smallest):
+        from scipy.linalg import eigh
+
+        # QR iteration keeps small eigenvalues accurate when the variances fall along the diagonal.
+        order = np.argsort(-spread[group])
+        values[group], vectors[group, order] = eigh(matrices[group][np.ix_(order, order)], driver="ev")
+    return values[:, ::-1], vectors[:, :, ::-1]
+
+
+def _thin_svd(rows: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    order = np.argsort(-spread[0])
+    vectors, singular, _ = np.linalg.svd(rows[:, order], full_matrices=False)
+    return singular**2, vectors[:, np.argsort(order)]

@@ -1,0 +1,180 @@
+"""The steps that apply a fitted model: scores, reconstruction, drift sums and empirical limits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pca_ops.chunk import Chunk, bitmap, nullable
+from pca_ops.core import Bools, Ints, scoring
+from pca_ops.core.drift import DriftSums
+from pca_ops.core.limits import DigitCounts
+from pca_ops.errors import UserError
+from pca_ops.steps.layout import NULL_LABEL, Fitted, Inputs, with_indicators
+from pca_ops.steps.tally import Tally
+
+
+class Placed:
+    """A chunk's rows, each matched to its group's model and its levels."""
+
+    def __init__(self, model: Fitted, inputs: Inputs, chunk: Chunk) -> None:
+        values = inputs.read(chunk)
+        self.model, self.tally, self.weights, self.n_rows = model, values.tally, values.weights, len(chunk)
+        self.codes = values.groups.places_in(model.group_index) if values.groups else None
+        levels = list(model.layout.levels.values())
+        places = [
+            labels.places_in({level: i for i, level in enumerate(known)})
+            for labels, known in zip(values.categories, levels, strict=True)
+        ]
+        self.matrix = with_indicators(values.numbers, places, [len(known) for known in levels])
+
+        nowhere = np.zeros(self.n_rows, bool)
+        self.has_gaps = values.gaps is not None
+        gaps = nowhere if values.gaps is None else values.gaps
+        missing, imputed = (nowhere, gaps) if inputs.on_missing == "mean" else (gaps, nowhere)
+        no_model = nowhere if self.codes is None else (self.codes < 0) & ~missing
+        scored = ~(missing | no_model)
+        unseen = np.any([nowhere, *(place < 0 for place in places)], axis=0) & scored
+        # In order of precedence, as a row has one note.
+        self.notes = {"missing": missing, "no_model": no_model, "unseen_level": unseen, "imputed": imputed & scored}
+        self.scored: Bools | None = None if scored.all() else scored
+        self.tally.unscored, self.tally.without_model = int((~scored).sum()), int(no_model.sum())
+        self.tally.imputed, self.tally.unseen_level = int(self.notes["imputed"].sum()), int(unseen.sum())
+
+    def projections(self) -> Iterator[scoring.Projection]:
+        return scoring.project(self.model.components, self.matrix, self.codes, has_gaps=self.has_gaps)
+
+    def collect(self, figures: Callable[[scoring.Projection], list[NDArray]]) -> list[NDArray]:
+        """Figures for every row; those of a row that isn't `scored` mean nothing."""
+        if found := scoring.collect(self.projections(), figures, self.n_rows):
+            return found
+        # No row has a model. One stand-in row gives the figures their shapes.
+        stand_in = np.zeros((len(self.matrix), 1))
+        shaped = scoring.collect(scoring.project(self.model.components, stand_in, None, has_gaps=False), figures, 1)
+        return [np.repeat(figure, self.n_rows, axis=-1) for figure in shaped]
+
+    def note_column(self) -> pa.Array:
+        if not any(rows.any() for rows in self.notes.values()):
+            return pa.nulls(self.n_rows, pa.string())
+        return _pick(list(self.notes), np.select(list(self.notes.values()), range(len(self.notes)), -1))
+
+
+def _pick(names: Sequence[str], places: Ints) -> pa.Array:
+    return pa.array(names, pa.string()).take(nullable(places, places >= 0))
+
+
+def _lists(rows: NDArray, valid: Bools | None) -> pa.Array:
+    """(length, rows) as one list for each row."""
+    length, n_rows = rows.shape
+    return pa.Array.from_buffers(
+        pa.list_(pa.float64(), length), n_rows, [bitmap(valid)], children=[nullable(rows.T.ravel())]
+    )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A step that gives one row of columns for each row read."""
+
+    model: Fitted
+    inputs: Inputs
+    carried: Sequence[str] = ()  # copied from the chunk
+
+    def __call__(self, chunk: Chunk) -> tuple[pa.RecordBatch, Tally]:
+        for key in self.inputs.keys:
+            if chunk.columns[key].null_count:
+                raise UserError(
+                    f"Key column {key!r} is NULL in some rows, so their results couldn't be matched to them. "
+                    "Fill it in, filter those rows out in sql, or name other key_columns."
+                )
+        placed = Placed(self.model, self.inputs, chunk)
+        columns = {name: chunk.columns[name] for name in self.carried} | self.compute(placed)
+        return pa.RecordBatch.from_pydict({**columns, "pca_note": placed.note_column()}), placed.tally
+
+    def compute(self, placed: Placed) -> dict[str, pa.Array]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Scores(Outputs):
+    top_contributors: int = 0
+    as_array: bool = False
+
+    def compute(self, placed: Placed) -> dict[str, pa.Array]:
+        top, valid = self.top_contributors, placed.scored
+        scores, t2, spe, is_outlier, *named = placed.collect(
+            lambda p: [p.scores, p.t2, p.spe, p.is_outlier, *([p.contributors(top)] if top else [])]
+        )
+        placed.tally.outliers = int((is_outlier if valid is None else is_outlier & valid).sum())
+        columns = {"scores": _lists(scores, valid)} if self.as_array else score_columns(placed, scores)
+        statistics = {"hotelling_t2": t2, "spe": spe, "is_outlier": is_outlier}
+        columns |= {name: nullable(values, valid) for name, values in statistics.items()}
+        for i, places in enumerate(named[0] if top else []):
+            places = places if valid is None else np.where(valid, places, -1)
+            columns[f"top_feature_{i + 1}"] = _pick(self.model.layout.feature_names, places)
+        return columns
+
+
+def score_columns(placed: Placed, scores: NDArray) -> dict[str, pa.Array]:
+    """pc_1, pc_2 and so on, NULL beyond the components that a row's group keeps."""
+    counts, valid = placed.model.components.n_components, placed.scored
+    if placed.codes is None or counts.min() == counts.max():
+        return {f"pc_{i + 1}": nullable(values, valid) for i, values in enumerate(scores)}
+    kept = counts[placed.codes] * (1 if valid is None else valid)
+    return {f"pc_{i + 1}": nullable(values, kept > i) for i, values in enumerate(scores)}
+
+
+@dataclass(frozen=True)
+class Reconstruction(Outputs):
+    def compute(self, placed: Placed) -> dict[str, pa.Array]:
+        (features,) = placed.collect(lambda p: [p.reconstruction])
+        return feature_columns(self.model, features, placed.scored)
+
+
+def feature_columns(model: Fitted, features: NDArray, valid: Bools | None) -> dict[str, pa.Array]:
+    """A feature matrix as the columns that it came from. A category takes its most strongly indicated level."""
+    columns, first = {}, 0
+    for name, length in model.layout.numbers.items():
+        rows = features[first : first + (length or 1)]
+        columns[name] = nullable(rows[0], valid) if length is None else _lists(rows, valid)
+        first += len(rows)
+    for name, levels in model.layout.levels.items():
+        best = features[first : first + len(levels)].argmax(axis=0)
+        is_value = np.array([level != NULL_LABEL for level in levels])[best]
+        columns[name] = _pick(levels, np.where(is_value if valid is None else is_value & valid, best, -1))
+        first += len(levels)
+    return columns
+
+
+@dataclass
+class DriftSummary:
+    sums: DriftSums
+    tally: Tally
+
+    def merge(self, other: "DriftSummary") -> "DriftSummary":
+        return DriftSummary(self.sums.merge(other.sums), self.tally.merge(other.tally))
+
+
+def sum_for_drift(model: Fitted, inputs: Inputs, chunk: Chunk) -> DriftSummary:
+    placed = Placed(model, inputs, chunk)
+    weights = None if placed.scored is None else placed.scored.astype(float)
+    return DriftSummary(DriftSums.of(model.components, placed.projections(), weights), placed.tally)
+
+
+def fitted_statistics(model: Fitted, inputs: Inputs, chunk: Chunk) -> Chunk:
+    """The group, T² and SPE of each row that took part in the fit."""
+    placed = Placed(model, inputs, chunk)
+    t2, spe = placed.collect(lambda p: [p.t2, p.spe])
+    fitted = np.ones(len(chunk), bool) if placed.scored is None else placed.scored
+    if placed.weights is not None:
+        fitted = fitted & (placed.weights > 0)
+    groups = np.zeros(len(chunk)) if placed.codes is None else placed.codes
+    return Chunk(np.array([groups, t2, spe]).compress(fitted, axis=1), {})
+
+
+def count_digits(prefixes: Ints, digit: int, statistics: Chunk) -> DigitCounts:
+    """One pass towards empirical limits. The series are each group's T², then each group's SPE."""
+    groups = statistics.numbers[0].astype(np.int64)
+    series = np.concatenate([groups, groups + len(prefixes) // 2])
+    return DigitCounts.of(np.abs(statistics.numbers[1:]).ravel(), series, prefixes, digit)
