@@ -1,0 +1,243 @@
+"""Any other database, through its SQLAlchemy driver. Rows pass through Python objects, so it is the slow way."""
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any, ClassVar
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pca_ops.chunk import Chunk
+from pca_ops.errors import UserError
+from pca_ops.run import Run
+from pca_ops.warehouse.base import Warehouse, chunk_from
+from pca_ops.warehouse.rows import Stream
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+
+SAMPLE_ROWS = 1000
+
+# Subclasses come before their bases: bool before int, datetime before date.
+_PYTHON_KINDS: dict[type, Kind] = {
+    bool: Kind.BOOLEAN,
+    int: Kind.INTEGER,
+    float: Kind.FLOAT,
+    Decimal: Kind.DECIMAL,
+    str: Kind.TEXT,
+    UUID: Kind.UUID,
+    datetime: Kind.TIMESTAMP,
+    date: Kind.DATE,
+    bytes: Kind.BINARY,
+    memoryview: Kind.BINARY,
+}
+_TYPES: dict[Kind, Any] = {
+    Kind.INTEGER: sa.BigInteger(),
+    Kind.FLOAT: sa.Double(),  # sa.Float is single precision on some databases
+    Kind.BOOLEAN: sa.Boolean(),
+    Kind.TEXT: sa.Text(),
+    Kind.DATE: sa.Date(),
+    Kind.TIMESTAMP: sa.DateTime(),
+    Kind.TIMESTAMPTZ: sa.DateTime(timezone=True),
+    Kind.BINARY: sa.LargeBinary(),
+}
+_ARROW = {
+    Kind.INTEGER: pa.int64(),
+    Kind.FLOAT: pa.float64(),
+    Kind.DATE: pa.date32(),
+    Kind.TIMESTAMP: pa.timestamp("us"),
+    Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
+    Kind.BINARY: pa.binary(),
+}
+
+
+class Generic(Warehouse):
+    transactional_ddl = False  # the safe assumption
+    has_locks = False
+    types: ClassVar = {}
+    max_columns = 950
+    max_name_bytes = 63
+
+    def __init__(self, url: sa.URL, run: Run, *, writable: bool) -> None:
+        super().__init__(url, run, writable=writable)
+        try:
+            self._engine = self._create_engine()
+        except sa.exc.NoSuchModuleError:
+            raise UserError(
+                f"No SQLAlchemy dialect named {url.drivername!r} is installed. Install the database's dialect, "
+                "or correct the URL: duckdb, sqlite, postgresql and mysql are built in."
+            ) from None
+        self.name = getattr(self, "name", self._engine.name)
+        self._connection: Any = None
+        self._reader: Any = None
+
+    def _create_engine(self) -> sa.Engine:
+        return sa.create_engine(self.url, poolclass=sa.NullPool, hide_parameters=True)
+
+    def _open(self) -> sa.Connection:
+        return self._engine.connect()
+
+    def connect(self) -> None:
+        self._connection = self._open()
+        self.dialect = dialect = copy.copy(self._engine.dialect)  # as connected, so it knows the server
+        dialect.paramstyle, dialect.positional = "named", False
+        dialect.identifier_preparer = dialect.preparer(dialect)
+        self.backslash_escapes = getattr(dialect, "_backslash_escapes", False)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.invalidate()  # the server rolls back; a polite close fails on a dead connection
+
+    def interrupt(self) -> None:
+        for connection in filter(None, [self._reader, self._connection]):
+            if cancel := getattr(connection.connection.driver_connection, "cancel", None):
+                cancel()
+
+    def _execute(self, sql: str) -> Sequence[Sequence[Any]]:
+        if sql in ("BEGIN", "COMMIT", "ROLLBACK"):  # SQLAlchemy begins by itself, with a fresh snapshot
+            (self._connection.rollback if sql == "ROLLBACK" else self._connection.commit)()
+            return []
+        result = _run(self._connection, sql)
+        return result.fetchall() if result.returns_rows else []
+
+    def _is_transient(self, error: Exception) -> bool | None:
+        driver = self._engine.dialect.loaded_dbapi
+        error = getattr(error, "orig", None) or error
+        if not isinstance(error, driver.Error | sa.exc.SQLAlchemyError):
+            return None
+        return isinstance(error, driver.OperationalError | driver.InterfaceError | sa.exc.PendingRollbackError)
+
+    def _cause(self, error: Exception) -> str:
+        return super()._cause(getattr(error, "orig", None) or error)
+
+    def _limited(self, sql: str, limit: int) -> str:
+        return self.render(sa.select(sa.literal_column(sql.removeprefix("SELECT "))).limit(limit))
+
+    def _inspect(self, method: str, *arguments: Any) -> Any:
+        with self.translating():
+            return getattr(sa.inspect(self._connection), method)(*arguments)  # a new inspector caches nothing
+
+    def schemas(self) -> list[str]:
+        return self._inspect("get_schema_names")
+
+    def search_path(self) -> list[str]:
+        return [schema] if (schema := self.dialect.default_schema_name) else []
+
+    def tables(self, schema: str) -> list[str]:
+        return self._inspect("get_table_names", schema) + self._inspect("get_view_names", schema)
+
+    def indexes(self, table: TableName) -> list[Sequence[str]]:
+        listed = [index["column_names"] for index in self._inspect("get_indexes", table.name, table.schema)]
+        return [*listed, self._primary_key(table)]
+
+    def _primary_key(self, table: TableName) -> Sequence[str]:
+        return self._inspect("get_pk_constraint", table.name, table.schema)["constrained_columns"]
+
+    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+        keys = self._inspect("get_multi_foreign_keys", table.schema) if deleting else {}
+        return self._referenced_by(
+            [c for (_, c), found in keys.items() for k in found if k["referred_table"] == table.name]
+        )
+
+    def describe_table(self, table: TableName) -> Relation:
+        columns = [self._typed(c["name"], c["type"]) for c in self._inspect("get_columns", table.name, table.schema)]
+        # Several cloud warehouses accept a primary key and never check it.
+        return Relation(self.ref(table), columns, table, self._primary_key(table), key_is_enforced=False)
+
+    def _typed(self, name: str, sql_type: Any) -> Column:
+        try:
+            kind = _PYTHON_KINDS.get(sql_type.python_type, Kind.OTHER)
+        except NotImplementedError:
+            kind = Kind.OTHER
+        if isinstance(sql_type, sa.Float):
+            kind = Kind.FLOAT  # reflection may ask for its values as rounded decimals
+        elif kind is Kind.TIMESTAMP and sql_type.timezone:
+            kind = Kind.TIMESTAMPTZ
+        column = Column(name, kind, getattr(sql_type, "length", None))
+        if kind is Kind.DECIMAL:
+            column = Column(name, kind, sql_type.precision, sql_type.scale)
+        native = "unknown" if isinstance(sql_type, sa.types.NullType) else sql_type.compile(self.dialect)
+        return self._described(column, native)
+
+    def _query_columns(self, sql: str) -> list[Column]:
+        """Drivers share no type codes, so go by the first rows' values."""
+        result = _run(self._connection, self._limited(f"SELECT * FROM ({sql}) src", SAMPLE_ROWS))
+        names, rows = result.keys(), result.fetchall()
+        columns = []
+        for i, name in enumerate(names):
+            value = next((row[i] for row in rows if row[i] is not None), 0.0)
+            kind = next((kind for python, kind in _PYTHON_KINDS.items() if isinstance(value, python)), Kind.OTHER)
+            columns.append(Column(name, Kind.TIMESTAMPTZ if getattr(value, "tzinfo", None) else kind))
+        return columns
+
+    def stored_as(self, column: Column) -> Column:
+        if column.origin == self.name and column.kind is not Kind.OTHER:
+            return column
+        if column.kind is Kind.ARRAY and not column.native:
+            self._native(column)
+        if column.kind is Kind.DECIMAL and column.size and column.size <= 38:
+            return self._typed(column.name, sa.Numeric(column.size, column.scale or 0))
+        if column.kind is Kind.TEXT and column.size:
+            return self._typed(column.name, sa.String(column.size))
+        return self._typed(column.name, _TYPES.get(column.kind, sa.Text()))
+
+    @contextmanager
+    def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
+        self._reader = self._open()  # a second statement on a connection can cut its stream short
+        try:
+            yield [self._stream(selection)]
+        finally:
+            reader, self._reader = self._reader, None
+            reader.invalidate()
+
+    def _stream(self, selection: Selection) -> Stream:
+        sql = self.select(map(self.field, [*selection.carried, *selection.loose, *selection.plain]), selection)
+        for rows in _run(self._reader, sql, stream_results=True).partitions(selection.chunk_rows):
+            yield partial(_chunk, selection, rows)
+
+    def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
+        for batch in batches:
+            names = [*batch.schema.names, *constants]
+            columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
+            target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
+            cells = zip(*(array.to_pylist() for array in batch.columns), strict=True)
+            keys = target.columns.keys()
+            rows = [dict(zip(keys, (*row, *constants.values()), strict=True)) for row in cells]
+            if rows:
+                with self.translating():
+                    self._connection.execute(target.insert(), rows)
+
+
+def _run(connection: sa.Connection, sql: str, **options: Any) -> Any:
+    return connection.exec_driver_sql(sql, execution_options={"no_parameters": True, **options})
+
+
+def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
+    if column.kind is Kind.BOOLEAN:
+        flags = [None if value is None else int(value) for value in values]
+        if odd := set(flags) - {None, 0, 1}:
+            raise UserError(f"Boolean column {column.name!r} holds {odd.pop()}. Cast it to an integer in sql.")
+        return pa.array(flags, pa.int8()).cast(pa.bool_())
+    if column.kind in _ARROW:
+        return pa.array(values, _ARROW[column.kind])
+    return pa.array(
+        [value if value is None or isinstance(value, str) else _text(value) for value in values], pa.string()
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=str)
+    return format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
+    cells = iter(zip(*rows, strict=True))
+    carried = [to_arrow(column, next(cells)) for column in selection.carried]
+    loose = [to_arrow(column, next(cells)) for column in selection.loose]
+    return chunk_from(selection, np.array(list(cells), float).reshape(-1, len(rows)), loose, carried)

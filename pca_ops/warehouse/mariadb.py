@@ -1,0 +1,269 @@
+"""MariaDB and MySQL: the SQLAlchemy adapter, plus locks, cancellation, exact types and bulk text."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pymysql
+import sqlalchemy as sa
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from pca_ops.chunk import Chunk
+from pca_ops.errors import UserError
+from pca_ops.warehouse.base import Warehouse, chunk_from, type_sizes
+from pca_ops.warehouse.generic import Generic, to_arrow
+from pca_ops.warehouse.rows import Stream
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+
+STATEMENT_BYTES = 1 << 20
+INDEX_PREFIX = 150  # characters; four such columns fit the longest key
+
+_TRANSIENT_CODES = {0, 3, 1021, 1030, 1040, 1041, 1053, 1114, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
+_INTEGER_BYTES = {"tinyint": 1, "smallint": 2, "year": 2, "mediumint": 3, "int": 4, "bigint": 8}
+_KINDS = {
+    "float|double|real": Kind.FLOAT,
+    "decimal": Kind.DECIMAL,
+    "(var)?char|.*text": Kind.TEXT,
+    "(var)?binary|.*blob|bit|geometry|point|linestring|polygon|vector": Kind.BINARY,
+    "datetime": Kind.TIMESTAMP,
+    "timestamp": Kind.TIMESTAMPTZ,
+    "date": Kind.DATE,
+    "uuid": Kind.UUID,
+}
+_BINARY_CHARSET = 63
+_FIELD_TYPES = {
+    **dict.fromkeys([FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.YEAR], "int"),
+    **dict.fromkeys([FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE], "double"),
+    **dict.fromkeys([FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP], "datetime(6)"),
+    FIELD_TYPE.LONGLONG: "bigint",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.TIME: "time(6)",
+}
+
+
+class MariaDB(Generic):
+    name = "MariaDB"
+    has_locks = True
+    max_name_bytes = 64
+    types: ClassVar = {
+        Kind.INTEGER: "bigint",
+        Kind.FLOAT: "double",
+        Kind.BOOLEAN: "tinyint(1)",
+        Kind.TEXT: "longtext",
+        Kind.UUID: "char(36)",
+        Kind.DATE: "date",
+        Kind.TIMESTAMP: "datetime(6)",
+        Kind.TIMESTAMPTZ: "datetime(6)",  # in UTC: a timestamp ends in 2038
+        Kind.BINARY: "longblob",
+    }
+
+    def _create_engine(self) -> sa.Engine:
+        url = self.url.set(drivername="mysql+pymysql").update_query_dict({"charset": "utf8mb4"})
+        # At the default level, a job that waited for the lock would not see its holder's commit.
+        return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
+
+    def _open(self) -> sa.Connection:
+        try:
+            connection = super()._open()
+        except TypeError as error:
+            raise UserError(f"An option of the connection to {self.label} is unknown to PyMySQL: {error}.") from None
+        # Strict, so that nothing is cut short or rounded; and with backslash escapes, which we write.
+        connection.exec_driver_sql(
+            "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 300, sql_mode = "
+            "CONCAT_WS(',', NULLIF(TRIM(BOTH ',' FROM REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')), ''), "
+            "'STRICT_ALL_TABLES')"
+        )
+        return connection
+
+    def connect(self) -> None:
+        super().connect()
+        self.backslash_escapes = self.dialect._backslash_escapes = True  # type: ignore[attr-defined]
+
+    def interrupt(self) -> None:
+        threads = [c.connection.driver_connection.thread_id() for c in (self._reader, self._connection) if c]
+        with self._engine.connect() as killer:
+            for thread in threads:
+                with suppress(sa.exc.DBAPIError):  # it has ended
+                    killer.exec_driver_sql(f"KILL QUERY {int(thread)}")
+
+    def _is_transient(self, error: Exception) -> bool | None:
+        cause = getattr(error, "orig", None) or error
+        if isinstance(cause, pymysql.Error):  # it calls a mistyped column an OperationalError too
+            return cause.args[0] in _TRANSIENT_CODES and "certificate" not in str(cause)
+        return super()._is_transient(error)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with super().transaction():
+                yield
+        finally:
+            with suppress(Exception):  # closing releases them too
+                self._execute("DO RELEASE_ALL_LOCKS()")
+
+    def lock(self, name: str) -> None:
+        key = f"pca-ops {hashlib.sha256(name.encode()).hexdigest()[:40]}"
+        self.wait_for(lambda: self.values(f"SELECT GET_LOCK('{key}', 0.5)")[0] or None, name)
+
+    def _about(self, what: str, view: str, table: TableName, more: str = "") -> Sequence[Sequence[Any]]:
+        where = f"table_schema = {self.literal(table.schema)} AND table_name = {self.literal(table.name)}"
+        return self.execute(f"SELECT {what} FROM information_schema.{view} WHERE {where} {more}")
+
+    def tables(self, schema: str) -> list[str]:
+        return self.values(f"SHOW TABLES FROM {self.quote(schema)}")
+
+    def describe_table(self, table: TableName) -> Relation:
+        described = self._about(
+            "column_name, column_type, collation_name", "columns", table, "ORDER BY ordinal_position"
+        )
+        columns = [self._column(n, f"{t} COLLATE {collation}" if collation else t) for n, t, collation in described]
+        key = self._about("column_name", "statistics", table, "AND index_name = 'PRIMARY' ORDER BY seq_in_index")
+        ((rows,),) = self._about("table_rows", "tables", table)
+        return Relation(self.ref(table), columns, table, [name for (name,) in key], estimated_rows=rows)
+
+    def indexes(self, table: TableName) -> list[Sequence[str]]:
+        found: dict[str, list[str]] = {}
+        for index, column in self._about("index_name, column_name", "statistics", table, "ORDER BY seq_in_index"):
+            found.setdefault(index, []).append(column)
+        return list(found.values())
+
+    def _query_columns(self, sql: str) -> list[Column]:
+        with self._connection.connection.cursor() as cursor:
+            cursor.execute(f"SELECT * FROM ({sql}) src LIMIT 0")
+            # The public description lacks the sign and the character set.
+            return [self._column(field.name, _field_type(field)) for field in cursor._result.fields]
+
+    def _column(self, name: str, native: str) -> Column:
+        word, (size, scale) = re.split(r"\W", native)[0], type_sizes(native)
+        kind = next((kind for words, kind in _KINDS.items() if re.fullmatch(words, word)), Kind.OTHER)
+        if native == "tinyint(1)":
+            column = Column(name, Kind.BOOLEAN)
+        elif word in _INTEGER_BYTES:
+            needed = _INTEGER_BYTES[word] + ("unsigned" in native)
+            column = Column(name, Kind.INTEGER, needed) if needed <= 8 else Column(name, Kind.DECIMAL, 20, 0)
+        elif kind is Kind.FLOAT:
+            column = Column(name, kind, 4 if word == "float" else 8)
+        elif kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+            column = Column(name, kind, size or 0)
+        else:
+            column = Column(name, kind, size, scale)
+        return self._described(column, native)
+
+    def stored_as(self, column: Column) -> Column:
+        return Warehouse.stored_as(self, column)
+
+    def _native(self, column: Column) -> str:
+        if column.kind is Kind.DECIMAL and column.size and column.size <= 65 and 0 <= (column.scale or 0) <= 30:
+            return f"decimal({column.size},{column.scale or 0})"
+        if column.kind is Kind.TEXT and column.size and column.size <= 500:
+            return f"varchar({column.size})"
+        return super()._native(column)
+
+    def _definition(self, column: Column) -> str:
+        return f"{super()._definition(column)} NULL"  # or an older server makes a timestamp update itself
+
+    def _table_options(self, table: TableName) -> str:
+        # The default collation would take 'a', 'A' and 'a ' for one key.
+        exact = "utf8mb4_nopad_bin" if getattr(self.dialect, "is_mariadb", False) else "utf8mb4_0900_bin"
+        return f" ENGINE = InnoDB COLLATE = {exact}"
+
+    def _create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
+        def part(column: Column) -> str:
+            long = column.kind in (Kind.TEXT, Kind.BINARY) and (column.size or INDEX_PREFIX + 1) > INDEX_PREFIX
+            return self.quote(column.name) + (f"({INDEX_PREFIX})" if long else "")
+
+        return f"CREATE INDEX {name} ON {self.ref(table)} ({', '.join(part(self.stored_as(c)) for c in columns)})"
+
+    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+        ((engine,),) = self._about("engine", "tables", table)
+        if engine != "InnoDB":
+            return f"its {engine} engine can't roll back. Convert it with ALTER TABLE … ENGINE = InnoDB."
+        children = self.values(
+            "SELECT table_name FROM information_schema.referential_constraints WHERE unique_constraint_schema = "
+            f"{self.literal(table.schema)} AND referenced_table_name = {self.literal(table.name)}"
+        )
+        return self._referenced_by(children) if deleting else None
+
+    def _stream(self, selection: Selection) -> Stream:
+        """The server joins a row's numbers into one text, which Arrow parses far faster than the driver."""
+        expressions = [self._carried(column) for column in [*selection.carried, *selection.loose]]
+        if selection.plain:
+            # A FLOAT prints with six digits unless it is widened first.
+            cells = (f"IFNULL({self.field(c)}{' + 0e0' if c.size == 4 else ''}, 'nan')" for c in selection.plain)
+            expressions.append(f"CAST(CONCAT_WS(',', {', '.join(cells)}) AS BINARY)")
+        cursor = self._reader.connection.driver_connection.cursor(_Stream)
+        cursor.execute(self.select(expressions, selection))
+        while rows := cursor.fetchmany(selection.chunk_rows):
+            yield partial(_chunk, selection, rows)
+
+    def _carried(self, column: Column) -> str:
+        if column.kind is Kind.OTHER:
+            return f"CAST({self.field(column)} AS CHAR)"
+        return self.field(column) + (" + 0e0" if column.kind is Kind.FLOAT else "")
+
+    def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
+        fixed = [self.literal(value) for value in constants.values()]
+        for batch in batches:
+            names = ", ".join(map(self.quote, [*batch.schema.names, *constants]))
+            rows = pc.binary_join_element_wise(*map(_literals, batch.columns), *fixed, ",")
+            statement_of_row = pc.binary_length(rows).to_numpy().cumsum() // STATEMENT_BYTES
+            for part in np.split(rows.to_numpy(zero_copy_only=False), np.flatnonzero(np.diff(statement_of_row)) + 1):
+                if len(part):
+                    self.execute(f"INSERT INTO {self.ref(table)} ({names}) VALUES ({'),('.join(part)})")
+
+
+class _Stream(pymysql.cursors.SSCursor):
+    def __del__(self) -> None:
+        """PyMySQL would read an abandoned result to its end, from a connection that is closed by now."""
+        if self._result:
+            self._result.unbuffered_active = False
+
+
+def _field_type(field: Any) -> str:
+    if field.type_code == FIELD_TYPE.TINY and field.length == 1:
+        return "tinyint(1)"
+    if native := _FIELD_TYPES.get(field.type_code):
+        return f"{native} unsigned" if field.flags & FLAG.UNSIGNED and "int" in native else native
+    if field.type_code == FIELD_TYPE.NEWDECIMAL:
+        return f"decimal({min(65, field.length)},{min(30, field.scale)})"
+    if field.charsetnr == _BINARY_CHARSET:
+        return "longblob"
+    return f"varchar({field.length // 4})" if 0 < field.length <= 2000 else "longtext"
+
+
+def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
+    cells = iter(zip(*rows, strict=True))
+    carried = [to_arrow(column, next(cells)) for column in selection.carried]
+    loose = [to_arrow(column, next(cells)) for column in selection.loose]
+    plain: list[pa.Array] = []
+    if names := [str(i) for i in range(len(selection.plain))]:
+        text = b"\n".join([*next(cells), b""])
+        parsed = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.float64()), null_values=[]),
+        )
+        plain = [column.combine_chunks() for column in parsed.columns]
+    return chunk_from(selection, plain, loose, carried)
+
+
+def _literals(array: pa.Array) -> pa.Array:
+    if pa.types.is_binary(array.type):
+        return pa.array(["NULL" if value is None else f"x'{value.hex()}'" for value in array.to_pylist()])
+    if pa.types.is_floating(array.type):  # there is no NaN or infinity here
+        array = pc.if_else(pc.is_finite(array), array.cast(pa.float64()), None)
+    if pa.types.is_timestamp(array.type):
+        array = array.cast(pa.timestamp("us"))
+    text = array.cast(pa.string())
+    if pa.types.is_string(array.type):
+        text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), "'", "''")
+    if pa.types.is_string(array.type) or pa.types.is_temporal(array.type):
+        text = pc.binary_join_element_wise("'", text, "'", "")
+    return text.fill_null("NULL")

@@ -1,0 +1,83 @@
+"""Reading PostgreSQL through ADBC, which streams a binary COPY into Arrow without holding the GIL."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import adbc_driver_manager as adbc  # its dbapi module would import pandas
+import adbc_driver_postgresql
+import numpy as np
+import pyarrow as pa
+
+from pca_ops.chunk import Chunk
+from pca_ops.warehouse.base import Warehouse, chunk_from
+from pca_ops.warehouse.postgres import wire
+from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Column, Kind, Selection
+
+
+class Reader:
+    """One more connection, that runs one query."""
+
+    def __init__(self, conninfo: str, setup: Sequence[str], resources: ExitStack) -> None:
+        database = resources.enter_context(adbc_driver_postgresql.connect(conninfo))
+        self._connection = resources.enter_context(adbc.AdbcConnection(database))
+        self._resources = resources
+        for sql in setup:
+            with adbc.AdbcStatement(self._connection) as statement:
+                statement.set_sql_query(sql)
+                statement.execute_update()
+
+    def cancel(self) -> None:
+        self._connection.cancel()
+
+    def stream(self, sql: str, selection: Selection) -> Iterator[Any]:
+        statement = self._resources.enter_context(adbc.AdbcStatement(self._connection))
+        row_bytes = 9 * selection.width + 16 * len(selection.carried) + 30
+        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(selection.chunk_rows * row_bytes)})
+        statement.set_sql_query(sql)
+        reader = self._resources.enter_context(pa.RecordBatchReader.from_stream(statement.execute_query()[0]))
+        for batch in reader:
+            if batch.num_rows:
+                yield partial(_chunk, selection, batch)
+
+
+def expressions(db: Warehouse, selection: Selection) -> list[str]:
+    """The carried columns, the loose numbers, and the plain ones packed into one."""
+    selected = [_carried(db.field(column), column) for column in selection.carried]
+    selected += [_loose(db.field(column), column) for column in selection.loose]
+    doubles = [_double(db.field(column), column) for column in selection.plain]
+    return [*selected, wire.packed(doubles)] if doubles else selected
+
+
+def _double(field: str, column: Column) -> str:
+    through = "::int" if column.kind is Kind.BOOLEAN else "::numeric" if column.native == "money" else ""
+    return f"{field}{through}::float8"
+
+
+def _loose(field: str, column: Column) -> str:
+    if column.kind is Kind.TEXT:
+        return f"{field}::text"
+    if wire.is_vector(column):
+        return f"{str(column.native).partition('(')[0]}_send({field})"
+    floats = field if column.native == "real[]" else f"{field}::float8[]"
+    return f"array_send(array_replace({floats}, NULL, 'NaN'))"
+
+
+def _carried(field: str, column: Column) -> str:
+    if column.kind in TEMPORAL:
+        return f"{column.kind.name.lower()}_send({field})"
+    if column.kind in CARRIED_AS_TEXT or column.kind is Kind.TEXT:
+        return f"{field}{'::numeric' if column.native == 'money' else ''}::text"
+    return f"{field}::{column.native}"  # sheds a domain
+
+
+def _chunk(selection: Selection, batch: pa.RecordBatch) -> Chunk:
+    arrays = iter(batch.columns)
+    carried = [
+        wire.unpack_times(next(arrays), c.kind) if c.kind in TEMPORAL else next(arrays) for c in selection.carried
+    ]
+    loose = [wire.unpack_lists(next(arrays), c) if c.kind is Kind.ARRAY else next(arrays) for c in selection.loose]
+    width = len(selection.plain)
+    plain = wire.unpack(next(arrays), width) if width else np.empty((0, batch.num_rows))
+    return chunk_from(selection, plain, loose, carried)

@@ -1,0 +1,252 @@
+"""SQLite, through Python's own module only: a second copy of the library would break its file locks."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
+
+from pca_ops.chunk import Chunk
+from pca_ops.errors import UserError
+from pca_ops.spec.arguments import Window
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.rows import Stream
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.sqlite import values as convert
+
+SAMPLE_ROWS = 1000
+PACK_WIDTH = 100  # a function takes at most 127 arguments
+VALUES_PER_INSERT = 2000
+
+_TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+# In the order of SQLite's affinity rules. Dates and the rest are text until their values say otherwise.
+_AFFINITIES = {
+    "^BOOL": Kind.BOOLEAN,
+    "INT(?!ERVAL)": Kind.INTEGER,
+    "CHAR|CLOB|TEXT": Kind.TEXT,
+    "BLOB": Kind.BINARY,
+    "REAL|FLOA|DOUB": Kind.FLOAT,
+}
+
+
+class SQLite(Warehouse):
+    name = "SQLite"
+    dialect = SQLiteDialect(paramstyle="named")
+    max_columns = 2000
+    types: ClassVar = {
+        Kind.INTEGER: "INTEGER",
+        Kind.FLOAT: "REAL",
+        Kind.BOOLEAN: "BOOLEAN",
+        Kind.TEXT: "TEXT",
+        Kind.DATE: "DATE",
+        Kind.TIMESTAMP: "TIMESTAMP",
+        Kind.TIMESTAMPTZ: "TIMESTAMP",
+        Kind.BINARY: "BLOB",
+    }
+    _connection: Any = None
+    _function_error: UserError | None = None
+
+    def connect(self) -> None:
+        path = Path(self.url.database or ":memory:")
+        if not path.is_file():
+            raise UserError(
+                f"There is no SQLite file at {path}, and none was created. "
+                "Correct the path, or create an empty database with: touch PATH"
+            )
+        # mode=rw even to read: only a writer can roll back the journal that a killed job left.
+        self._connection = sqlite3.connect(
+            f"{path.as_uri()}?mode=rw", uri=True, timeout=0.5, isolation_level=None, check_same_thread=False
+        )
+        self._define("pca_microseconds", 2, convert.microseconds)
+
+    def _define(self, name: str, n_arguments: int, function: Callable) -> None:
+        def remembering(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except UserError as error:  # sqlite3 would only say that a function failed
+                self._function_error = error
+                raise
+
+        self._connection.create_function(name, n_arguments, remembering, deterministic=True)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def _start(self, sql: str) -> sqlite3.Cursor:
+        def attempt() -> sqlite3.Cursor | None:
+            try:
+                return self._connection.execute(sql)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                    return None
+                raise
+
+        return self.wait_for(attempt, self.label)
+
+    def _execute(self, sql: str) -> Sequence[Sequence[Any]]:
+        return self._start(sql).fetchall()
+
+    def _is_transient(self, error: Exception) -> bool | None:
+        if self._function_error:
+            raise self._function_error from None
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in _TRANSIENT if isinstance(error, sqlite3.Error) else None
+
+    def _begin(self) -> None:
+        # Wait for readers now. Later, they would stop the cache from spilling, and memory would grow.
+        self.execute("BEGIN EXCLUSIVE")
+
+    def _timestamp(self, utc: datetime) -> str:
+        return f"'{utc}'"
+
+    def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
+        """Parse the text that could lie in the window whatever its zone, and any that may not be ISO."""
+        first, last = (window.start - timedelta(days=1)).date(), (window.end + timedelta(days=2)).date()
+        odd = f"{field} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
+        if indexed:  # only what an index can find
+            odd = f"{field} < '1900-' OR {field} > '2200-' OR {field} BETWEEN '{last.year}.' AND '{last.year}z'"
+        start, end = (convert.microseconds(column.name, bound.isoformat()) for bound in window)
+        return (
+            f"({field} >= '{first}' AND {field} < '{last}' OR {odd}) "
+            f"AND pca_microseconds({self.literal(column.name)}, {field}) BETWEEN {start} AND {(end or 0) - 1}"
+        )
+
+    def _source_window(self, relation: Relation, column: Column, window: Window) -> str:
+        indexed = relation.table is not None and any(i[0] == column.name for i in self.indexes(relation.table))
+        return self.within(self.field(column), column, window, indexed=indexed)
+
+    def as_time(self, relation: Relation, column: Column, destination: Warehouse) -> Column:
+        sample = Selection(relation=relation, limit=SAMPLE_ROWS)
+        for value in self.values(self.select([self.field(column)], sample)):
+            convert.microseconds(column.name, value)
+        if isinstance(destination, SQLite):
+            return replace(column, kind=Kind.TEXT)
+        return replace(column, kind=Kind.TIMESTAMP, size=6)
+
+    def schemas(self) -> list[str]:
+        return ["main"]
+
+    def search_path(self) -> list[str]:
+        return ["main"]
+
+    def tables(self, schema: str) -> list[str]:
+        return self.values("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+
+    def ref(self, table: TableName) -> str:
+        return self.quote(table.name)  # a view that named "main" would break when the file is attached
+
+    def describe_table(self, table: TableName) -> Relation:
+        keys = self.values(f"SELECT name FROM pragma_table_info({self.literal(table.name)}) WHERE pk ORDER BY pk")
+        return Relation(self.ref(table), self._columns_of(table.name), table, keys)
+
+    def _query_columns(self, sql: str) -> list[Column]:
+        self.execute("DROP VIEW IF EXISTS temp.pca_query")
+        self.execute(f"CREATE TEMP VIEW pca_query AS SELECT * FROM ({sql})")  # a view keeps the declared types
+        return self._columns_of("pca_query")
+
+    def _columns_of(self, table: str) -> list[Column]:
+        declared = self.execute(f"SELECT name, type FROM pragma_table_xinfo({self.literal(table)}) WHERE hidden <> 1")
+        columns = [self._column(name, native) for name, native in declared]
+        # A CSV import makes every column TEXT, and then the declarations tell nothing.
+        untyped = all(column.kind is Kind.TEXT for column in columns)
+        unsure = [i for i, c in enumerate(columns) if untyped or c.kind is Kind.OTHER or c.kind is Kind.BINARY]
+        if unsure:
+            sample = Selection(relation=Relation(self.quote(table), columns), limit=SAMPLE_ROWS)
+            rows = self.execute(self.select([self.field(columns[i]) for i in unsure], sample))
+            for place, i in enumerate(unsure):
+                columns[i] = _by_values(columns[i], [row[place] for row in rows], untyped)
+        return columns
+
+    def _column(self, name: str, native: str) -> Column:
+        kind = next((kind for words, kind in _AFFINITIES.items() if re.search(words, native.upper())), Kind.OTHER)
+        plain_words = native if re.fullmatch(r"[\w ]*(\([\d, ]+\))?", native) else ""
+        return self._described(Column(name, kind, 8 if kind in (Kind.INTEGER, Kind.FLOAT) else None), plain_words)
+
+    def _native(self, column: Column) -> str:
+        if column.kind is Kind.DECIMAL and column.size and column.size <= (15 if column.scale else 18):
+            return "NUMERIC"  # longer ones would be rounded, so they stay text
+        return super()._native(column)
+
+    def indexes(self, table: TableName) -> list[Sequence[str]]:
+        names = self.values(f"SELECT name FROM pragma_index_list({self.literal(table.name)}) WHERE NOT partial")
+        return [self.values(f"SELECT name FROM pragma_index_info({self.literal(name)})") for name in names]
+
+    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+        children = self.values(
+            "SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k "
+            f"WHERE m.type = 'table' AND k.\"table\" = {self.literal(table.name)} COLLATE NOCASE"
+        )
+        return self._referenced_by(children) if deleting else None
+
+    def create_view(self, view: TableName, select: str, *, replace: bool = False) -> None:
+        if replace:
+            self.execute(f"DROP VIEW IF EXISTS {self.ref(view)}")
+        super().create_view(view, select)
+
+    @contextmanager
+    def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
+        expressions = [self.field(column) for column in selection.carried]
+        for first in range(0, len(selection.numbers), PACK_WIDTH):
+            columns = selection.numbers[first : first + PACK_WIDTH]
+            self._define(f"pca_pack_{first}", len(columns), convert.packer([c.name for c in columns]))
+            expressions.append(f"pca_pack_{first}({', '.join(map(self.field, columns))})")
+        with closing(self._start(self.select(expressions, selection))) as cursor:
+            batches = iter(partial(cursor.fetchmany, selection.chunk_rows), [])
+            yield [(partial(_chunk, selection, rows) for rows in batches)]
+
+    def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
+        for batch in batches:
+            names = [name for name in batch.schema.names if batch[name].null_count < batch.num_rows]
+            cells = np.empty((batch.num_rows, len(names)), object)
+            for i, name in enumerate(names):
+                cells[:, i] = convert.to_bindable(batch[name])
+            head = f"INSERT INTO {self.ref(table)} ({', '.join(map(self.quote, [*names, *constants]))}) VALUES "
+            row = f"({', '.join(['?'] * len(names) + [self.literal(value) for value in constants.values()])})"
+            # Many rows to a statement: it nearly halves the time.
+            together = max(1, VALUES_PER_INSERT // len(names))
+            whole = len(cells) // together * together
+            with self.translating():
+                for count, part in ((together, cells[:whole]), (1, cells[whole:])):
+                    if len(part):
+                        bound = part.reshape(-1, count * len(names)).tolist()
+                        self._connection.executemany(head + ", ".join([row] * count), bound)
+
+
+def _by_values(column: Column, sample: list[Any], untyped: bool) -> Column:
+    present = [value for value in sample if value is not None and value != ""]
+    types = set(map(type, present))
+    if untyped:
+        numeric = present and all(
+            re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", v) for v in map(str, present)
+        )
+        return replace(column, item=Kind.FLOAT) if numeric else column
+    if bytes in types or (column.kind is Kind.BINARY and not types):
+        return replace(column, kind=Kind.BINARY)
+    declared_number = re.search("NUM|DEC|MONEY", str(column.native).upper())
+    if str in types and not declared_number:
+        return replace(column, kind=Kind.TEXT)
+    if types == {int} and not declared_number:
+        return replace(column, kind=Kind.INTEGER, size=8)
+    if declared_number and any(isinstance(value, int) and abs(value) > 2**53 for value in present):
+        return replace(column, kind=Kind.INTEGER, size=8)
+    return replace(column, kind=Kind.FLOAT if types or declared_number or not column.native else Kind.TEXT, size=8)
+
+
+def _chunk(selection: Selection, rows: list[tuple]) -> Chunk:
+    cells = list(zip(*rows, strict=True))
+    carried = {c.name: convert.to_arrow(c, cell) for c, cell in zip(selection.carried, cells, strict=False)}
+    numbers = np.empty((len(selection.numbers), len(rows)))
+    for i, packed in enumerate(cells[len(selection.carried) :]):
+        numbers[i * PACK_WIDTH : (i + 1) * PACK_WIDTH] = np.frombuffer(b"".join(packed)).reshape(len(rows), -1).T
+    return Chunk(numbers, carried)
