@@ -1,0 +1,55 @@
+"""Each command: the job it runs, its arguments, and an example."""
+
+from dataclasses import dataclass
+
+from pca_ops import spec
+from pca_ops.spec.arguments import Spec
+
+
+@dataclass(frozen=True)
+class Command:
+    job: str  # in pca_ops
+    spec: type[Spec]
+    help: str
+    example: str
+
+
+_SENSORS = "--url duckdb:///wh.duckdb --model-name sensors"
+_READINGS = f"{_SENSORS} --source-table readings"
+
+COMMANDS = {
+    "fit": Command("fit", spec.FitSpec, "Fit a model and store it as a new version.", f"{_READINGS} --n-components 3"),
+    "transform": Command(
+        "transform",
+        spec.TransformSpec,
+        "Score rows with a stored model.",
+        f"{_READINGS} --destination-table scores --time-column read_at "
+        "--window-start 2024-01-01 --window-end 2024-01-02",
+    ),
+    "fit-transform": Command(
+        "fit_transform",
+        spec.FitTransformSpec,
+        "Fit and score in one read, committed together.",
+        f"{_READINGS} --destination-table scores --top-contributors 2",
+    ),
+    "check-drift": Command(
+        "check_drift", spec.DriftSpec, "Compare rows with a stored model. Drift exits with status 3.", _READINGS
+    ),
+    "reconstruct": Command(
+        "reconstruct",
+        spec.ReconstructSpec,
+        "Rebuild the features from the kept components.",
+        f"{_READINGS} --destination-table denoised",
+    ),
+    "promote": Command(
+        "promote",
+        spec.PromoteSpec,
+        "Make a version the current one, also to roll back.",
+        f"{_SENSORS} --model-version 1",
+    ),
+    "models": Command("list_models", spec.ListSpec, "List the models in a registry.", "--url duckdb:///wh.duckdb"),
+    "show": Command("load_model", spec.LoadSpec, "Show a model's variance table and top loadings.", _SENSORS),
+    "prune": Command(
+        "prune", spec.PruneSpec, "Remove old versions that are neither current nor cited.", f"{_SENSORS} --keep 5"
+    ),
+}

@@ -1,0 +1,70 @@
+"""The jobs that look at the registry, or tidy it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from pca_ops.jobs.session import Session, job
+from pca_ops.model import Model
+from pca_ops.publish.target import VERSION
+from pca_ops.registry import models, runs, windows
+from pca_ops.result import Result
+from pca_ops.spec import ListSpec, LoadSpec, PromoteSpec, PruneSpec
+
+
+@job(LoadSpec, writes=False)
+def load_model(session: Session, spec: LoadSpec) -> Model:
+    """A stored model, to inspect or to apply to data in memory."""
+    return models.load(session.registry, spec.model_name, spec.model_version)
+
+
+@job(ListSpec, writes=False)
+def list_models(session: Session, spec: ListSpec) -> list[dict[str, Any]]:
+    """Each model with its current version, its stored versions and the time of its last fit."""
+    listed: dict[str, dict[str, Any]] = {
+        row["model_name"]: row | {"versions": []} for row in session.registry.select("pca_models")
+    }
+    history = session.registry.select("pca_model_versions", ["model_name", "model_version", "created_at"])
+    for row in sorted(history, key=lambda row: row["model_version"]):
+        if model := listed.get(row["model_name"]):
+            model["versions"].append(row["model_version"])
+            model["last_fitted_at"] = row["created_at"].isoformat(timespec="seconds")
+    return [listed[name] for name in sorted(listed)]
+
+
+@job(PromoteSpec)
+def promote(session: Session, spec: PromoteSpec) -> Result:
+    """Make a version the current one, also to roll back. Nothing is rescored."""
+    with session.commit():
+        version = models.require_version(session.registry, spec.model_name, spec.model_version)
+        previous = models.current_version(session.registry, spec.model_name)
+        models.set_current(session.registry, spec.model_name, version)
+        return session.record(model_version=version, promoted=True, previous_version=previous)
+
+
+@job(PruneSpec)
+def prune(session: Session, spec: PruneSpec) -> dict[str, Any]:
+    """Remove all but the newest versions, the current one, and those that a table of results still cites."""
+    registry, name = session.registry, spec.model_name
+    with session.commit():
+        stored = models.versions(registry, name) or [models.require_version(registry, name, None)]
+        needed = {*stored[-spec.keep :], models.current_version(registry, name), *_cited_versions(session)}
+        removed = [version for version in stored if version not in needed]
+        if removed:
+            models.delete(registry, name, removed)
+        # A rolling fit's windows go once they are older than every version that is left.
+        starts = [
+            row["window_start"] for row in registry.select("pca_model_versions", ["window_start"], model_name=name)
+        ]
+        for window in windows.stored(registry, name):
+            if all(start and window.end <= start for start in starts):
+                windows.delete(registry, name, window)
+    return {"model_name": name, "removed": removed, "kept": [version for version in stored if version in needed]}
+
+
+def _cited_versions(session: Session) -> set[int]:
+    db, cited = session.destination, set()
+    for table in runs.claims(session.registry, model_name=session.model_name):
+        if db.exists(table) and VERSION.name in db.describe_table(table).by_name:
+            cited.update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
+    return cited

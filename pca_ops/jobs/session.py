@@ -1,0 +1,156 @@
+"""What every job shares: its arguments parsed, its databases open, and its one transaction."""
+
+import inspect
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pca_ops import warehouse
+from pca_ops.errors import ArgumentError, DriftError, UserError
+from pca_ops.registry import Registry, runs
+from pca_ops.result import Result
+from pca_ops.run import Run
+from pca_ops.spec.arguments import Databases, Reading, Writing
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.schema import TableName
+
+log = logging.getLogger("pca_ops")
+S = TypeVar("S", bound=Databases)
+R = TypeVar("R")
+
+MAX_DEFAULT_THREADS = 8  # past this the database is the limit, and each reader takes a connection
+
+
+class _Committed(Exception):
+    """An earlier try did the work."""
+
+
+@dataclass
+class Session:
+    job: str
+    run: Run
+    model_name: str
+    source: Warehouse
+    destination: Warehouse
+    registry: Registry
+    threads: int
+    resources: ExitStack  # closed before the databases are
+    started: float
+    run_id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @contextmanager
+    def commit(self, table: TableName | None = None) -> Iterator[None]:
+        """All that is written inside commits together. Jobs on one model, or one table, take turns here."""
+        with self.registry.db.transaction():
+            self.registry.lock(f"model {self.model_name!r}")
+            if table:
+                self.registry.lock(f"table {str(table).casefold()!r}")
+            self.stop_if_committed()
+            yield
+
+    def stop_if_committed(self) -> None:
+        if earlier := runs.committed_try(self.registry, self.model_name, self.run):
+            log.info("An earlier try committed this job as run %s, so nothing is written again.", earlier.run_id)
+            raise _Committed(earlier)
+
+    def record(self, source: str | None = None, source_digest: str | None = None, **figures: Any) -> Result:
+        seconds = round(time.perf_counter() - self.started, 3)
+        result = Result(job=self.job, model_name=self.model_name, run_id=self.run_id, seconds=seconds, **figures)
+        runs.record(self.registry, result, self.run, source, source_digest)
+        return result
+
+
+def job(spec_class: type[S], *, writes: bool = True) -> Callable[[Callable[[Session, S], R]], Callable[..., R]]:
+    """Make a public function of a job. It takes the spec's arguments by keyword, and an optional `run`."""
+
+    def decorate(body: Callable[[Session, S], R]) -> Callable[..., R]:
+        def public(*, run: Run | None = None, **arguments: Any) -> R:
+            spec = spec_class.parse(**arguments)
+            with _open(body.__name__, spec, run or Run(), writes) as session:
+                try:
+                    session.stop_if_committed()
+                    outcome = body(session, spec)
+                except _Committed as done:
+                    (outcome,) = done.args
+            if isinstance(outcome, Result):
+                log.info("%s", outcome.summary(), extra={"is_result": True})
+                if outcome.drifted and getattr(spec, "on_drift", None) == "fail":
+                    fix = "Check these features upstream, refit if the change is real, or set on_drift to 'report'."
+                    raise DriftError(f"{outcome.summary()} {fix}", outcome)
+            return outcome
+
+        _document(public, body, spec_class)
+        return public
+
+    return decorate
+
+
+def _document(public: Any, body: Any, spec_class: type) -> None:
+    keyword, absent = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    parameters = [
+        inspect.Parameter(f.name, keyword, default=absent if f.metadata["required"] else f.default)
+        for f in fields(spec_class)
+    ]
+    public.__signature__ = inspect.Signature([*parameters, inspect.Parameter("run", keyword, default=None)])
+    public.__name__ = public.__qualname__ = body.__name__
+    public.__module__ = body.__module__
+    helps = "\n".join(f"{f.name}: {f.metadata['help']}" for f in fields(spec_class))
+    public.__doc__ = f"{inspect.getdoc(body)}\n\n{helps}"
+
+
+@contextmanager
+def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Session]:
+    started = time.perf_counter()
+    typed = {
+        "url": spec.url or os.environ.get("PCA_OPS_URL"),
+        "destination_url": spec.destination_url,
+        "registry_url": spec.registry_url,
+    }
+    urls = {name: warehouse.parse_url(value, name) for name, value in typed.items() if value}
+    if not urls or (isinstance(spec, Reading) and "url" not in urls):
+        raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
+    destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
+    registry = urls.get("registry_url", destination)
+    destination = destination if isinstance(spec, Writing) else registry
+    source = urls["url"] if isinstance(spec, Reading) else registry
+
+    with ExitStack() as stack:
+        # In one order, so that two jobs never wait for each other's files.
+        opened = {
+            url: stack.enter_context(warehouse.connect(url, run, writable=writes and url in (destination, registry)))
+            for url in sorted({source, destination, registry}, key=str)
+        }
+        if destination != registry:
+            raise UserError(
+                f"registry_url is only for a destination without transactions. On {opened[destination].name}, scores "
+                "commit together with their registry: leave it out, and set the destination to the model's database."
+            )
+        yield Session(
+            job_name,
+            run,
+            getattr(spec, "model_name", ""),
+            opened[source],
+            opened[destination],
+            Registry(opened[registry], spec.registry_schema),
+            getattr(spec, "threads", None) or _default_threads(),
+            stack.enter_context(ExitStack()),
+            started,
+        )
+
+
+def _default_threads() -> int:
+    if setting := os.environ.get("PCA_OPS_THREADS", "").strip():
+        if not setting.isdecimal() or not int(setting):
+            raise ArgumentError(f"PCA_OPS_THREADS must be a whole number of at least 1, not {setting!r}.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota, where there is one
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return min(cores, MAX_DEFAULT_THREADS)

@@ -1,0 +1,101 @@
+"""The one way that rows reach a table. It runs inside the job's transaction, under the table's lock.
+
+Rows are deleted and inserted, never swapped or truncated: a reader sees the old rows or the new, and
+the table's views, grants and indexes stay.
+"""
+
+import re
+from typing import Any
+
+import sqlalchemy as sa
+
+from pca_ops.publish import guards
+from pca_ops.publish.target import ARRAY_SCORES, RUN_ID, VERSION, Target
+from pca_ops.registry import Registry, runs
+from pca_ops.warehouse.rows import Output
+from pca_ops.warehouse.schema import TableName
+
+_NUMBERED = re.compile(r"(pc|top_feature)_\d+")
+
+
+def publish(registry: Registry, target: Target, output: Output, version: int, run_id: str) -> None:
+    db, stamps = target.db, {VERSION.name: version, RUN_ID.name: run_id}
+    existing = guards.check_destination(registry, target)
+    if existing and not target.merging:
+        guards.check_replaced_rows(registry, target, output.n_rows)
+    kept = existing.claim if existing and existing.has_rows and not target.is_whole else None
+
+    # Where DDL rolls back, the transaction is staging enough, and only a merge needs its rows in a table.
+    stage = None
+    if (target.merging and kept) or not db.transactional_ddl:
+        stage = db.stage(target.row_columns, output.batches)
+        guards.check_unique(target, stage)
+
+    one_version = target.merging or target.content == ARRAY_SCORES
+    time_name = target.time_column.name if target.time_column else None
+    claim = runs.Claim(
+        target.model_name,
+        target.content,
+        [column.name for column in target.keys],
+        time_name if not kept or kept.time_column == time_name else None,
+        version if not kept or kept.only_version == version or one_version else None,
+    )
+    registry.prepare()
+    if not existing:
+        runs.claim(registry, target.table, claim)  # first, as CREATE may commit by itself
+        db.create_table(target.table, target.columns)
+    for column in target.columns if existing else []:
+        if existing and column.name not in existing.relation.by_name:
+            db.add_column(target.table, column)
+    if existing or stage:
+        _ensure_index(target)
+
+    if target.merging and kept and stage and existing:
+        stale = [name for name in existing.relation.by_name if _NUMBERED.fullmatch(name)]
+        _merge(target, stage, stamps, stale, may_repeat=kept.time_column is not None)
+    else:
+        _replace(target, stage, output, stamps, deleting=existing is not None)
+    if kept and one_version and kept.only_version != version:
+        guards.check_one_version(target, version)
+    if not (existing or stage):
+        _ensure_index(target)  # quicker to build once the rows are in
+    runs.claim(registry, target.table, claim)
+
+
+def _ensure_index(target: Target) -> None:
+    """So that the next merge or window takes time in step with its own rows, not the table's."""
+    if target.merging:
+        target.db.ensure_index(target.table, target.keys)
+    elif target.window and target.time_column:
+        target.db.ensure_index(target.table, [target.time_column])
+
+
+def _replace(
+    target: Target, stage: TableName | None, output: Output, stamps: dict[str, Any], *, deleting: bool
+) -> None:
+    if deleting:
+        target.db.execute(sa.delete(target.clause()).where(*target.scope()))
+    if stage:
+        _insert(target, target.clause(stage), stamps)
+    else:
+        target.db.load(target.table, output.batches, stamps)
+        guards.check_unique(target, target.table, target.scope())
+
+
+def _merge(target: Target, stage: TableName, stamps: dict[str, Any], stale: list[str], *, may_repeat: bool) -> None:
+    """Update in place, so that foreign keys and the user's own columns are left alone; then add the rest."""
+    db, keys = target.db, target.unique_by
+    old, new = target.clause(None, *stale), target.clause(stage)
+    same_key = sa.and_(*(old.c[key] == new.c[key] for key in keys))
+    if may_repeat:
+        guards.check_one_match(target, same_key, old)
+    changed = {column.name: new.c[column.name] for column in target.row_columns if column.name not in keys}
+    values = dict.fromkeys(stale, sa.null()) | changed | {name: sa.literal(value) for name, value in stamps.items()}
+    db.execute(sa.update(old).where(same_key).values(values))
+    _insert(target, new, stamps, ~sa.exists(sa.select(sa.literal(1)).select_from(old).where(same_key).correlate(new)))
+
+
+def _insert(target: Target, stage: sa.TableClause, stamps: dict[str, Any], *where: sa.ColumnElement) -> None:
+    names = [column.name for column in target.row_columns]
+    rows = sa.select(*(stage.c[name] for name in names), *map(sa.literal, stamps.values())).where(*where)
+    target.db.execute(sa.insert(target.clause()).from_select([*names, *stamps], rows))

@@ -1,0 +1,168 @@
+"""What a write must never do. Each guard only reads, and raises with the argument that settles it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from pca_ops.errors import UserError, listing
+from pca_ops.publish.target import RUN_ID, VERSION, Target
+from pca_ops.registry import Registry, runs
+from pca_ops.registry.migrations import reserved_names
+from pca_ops.warehouse.schema import Relation, TableName
+
+
+@dataclass(frozen=True)
+class Existing:
+    relation: Relation
+    claim: runs.Claim
+    has_rows: bool
+
+
+def check_destination(registry: Registry, target: Target) -> Existing | None:
+    """The table as it stands, once it is known to be this model's and to fit the rows; None if absent."""
+    db, table = target.db, target.table
+    _check_columns(target)
+    if table.name.casefold() in reserved_names():
+        raise _refusal(target, "the registry has a table of that name. Choose another destination_table.")
+    if not db.exists(table):
+        return None
+    relation = db.describe_table(table)
+    claim = runs.claims(registry, table_name=table.name).get(table)
+    if claim is None or not {VERSION.name, RUN_ID.name} <= relation.by_name.keys():
+        raise _not_ours(target)
+    if claim.model_name != target.model_name:
+        raise _refusal(target, f"it holds the results of model {claim.model_name!r}. Choose another destination_table.")
+    sampled = db.values(sa.select(target.clause().c[RUN_ID.name]).limit(1))
+    if sampled and not registry.select("pca_runs", ["run_id"], model_name=target.model_name, run_id=sampled[0]):
+        raise _not_ours(target)
+    if claim.content != target.content:
+        raise _refusal(
+            target, f"it holds {claim.content}, not {target.content}. Drop it, or choose another destination_table."
+        )
+    if hazard := db.hazard(table, deleting=not target.merging):
+        raise _refusal(target, hazard)
+    existing = Existing(relation, claim, bool(sampled))
+    _check_shape(target, existing)
+    return existing
+
+
+def _refusal(target: Target, why: str) -> UserError:
+    return UserError(f"Can't write to {target.table}, which is untouched: {why}")
+
+
+def _not_ours(target: Target) -> UserError:
+    return _refusal(
+        target,
+        "it exists, and this registry has no record of writing it. Choose another destination_table, or drop it.",
+    )
+
+
+def _check_columns(target: Target) -> None:
+    db, names = target.db, [column.name for column in target.columns]
+    counts = Counter(name.casefold() for name in names)
+    if clashes := [name for name in names if counts[name.casefold()] > 1]:
+        raise UserError(
+            f"The source's column {clashes[0]!r} has the name of another column in the results. "
+            "Leave it out of keep_columns, or rename it in sql."
+        )
+    if len(names) > db.max_columns:
+        raise UserError(
+            f"The results need {len(names):,} columns, and the limit on {db.name} is {db.max_columns:,}. "
+            "Keep fewer components or features, or set scores_as to 'array'."
+        )
+    for name in names:
+        db.check_name(name, "A column of the results")
+
+
+def _check_shape(target: Target, existing: Existing) -> None:
+    for column in target.columns:
+        found, wanted = existing.relation.by_name.get(column.name), target.db.stored_as(column)
+        if found and not found.holds(wanted):
+            raise _refusal(
+                target,
+                f"its column {column.name!r} is {found.native}, which might not hold this job's {wanted.native} "
+                "values unchanged. Alter the column's type, or drop the table.",
+            )
+    if target.is_whole or not existing.has_rows:
+        return
+    keys, claim = [column.name for column in target.keys], existing.claim
+    if set(keys) != set(claim.key_columns):
+        raise _refusal(
+            target,
+            f"its rows are keyed by {listing(claim.key_columns)}, not {listing(keys)}. "
+            "Give the same key_columns, or replace the whole table once.",
+        )
+    if not target.merging and target.time_column and claim.time_column != target.time_column.name:
+        raise _refusal(
+            target,
+            f"its rows weren't all written with the time_column {target.time_column.name!r}, so a window can't "
+            "find those it replaces. Replace the whole table once, with this time_column and no window.",
+        )
+
+
+def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None:
+    """A replace must not put nothing in place of something, nor by default delete another source's rows."""
+    run_ids = sa.select(target.clause().c[RUN_ID.name]).where(*target.scope())
+    if n_rows == 0 and not target.allow_empty and target.db.values(run_ids.limit(1)):
+        raise _refusal(
+            target,
+            f"the source has no rows{f' in the window {target.window}' if target.window else ''}, and replacing "
+            "would delete the existing ones. Check the source, or set allow_empty if it is rightly empty.",
+        )
+    if target.write_disposition:
+        return
+    history = registry.select(
+        "pca_runs",
+        ["run_id", "source", "source_digest"],
+        model_name=target.model_name,
+        destination_table=target.table.name,
+    )
+    others = {row["run_id"]: row["source"] for row in history if row["source_digest"] != target.source_digest}
+    for run_id in target.db.values(run_ids.distinct()) if others else []:
+        if run_id in others:
+            raise _refusal(
+                target,
+                "a replace would delete rows that came from another source, query or parameters "
+                f"({others[run_id][:200]}). Set write_disposition to 'merge' to keep them or to 'replace' to delete "
+                "them, or give time_column to replace one window at a time.",
+            )
+
+
+def check_unique(target: Target, table: TableName, where: Sequence[sa.ColumnElement] = ()) -> None:
+    """No two of the new rows, which now lie in `table`, may share a key."""
+    if not target.keys_are_unique and (repeated := _repeated_key(target, target.clause(table), where)):
+        raise UserError(
+            f"The source has {repeated}, so those rows' results couldn't be told apart. Nothing was changed. "
+            "Remove the duplicates, or name key_columns that together identify a row."
+        )
+
+
+def check_one_match(target: Target, matched: sa.ColumnElement, table: sa.TableClause) -> None:
+    """Windows may repeat a key, and a merge would then overwrite every one of them."""
+    if repeated := _repeated_key(target, table, [matched]):
+        raise _refusal(
+            target,
+            f"it has {repeated}, in different windows, and a merge would overwrite them all. "
+            "Leave write_disposition at 'replace', or merge into another table.",
+        )
+
+
+def _repeated_key(target: Target, table: sa.TableClause, where: Sequence[sa.ColumnElement]) -> str | None:
+    keys = [table.c[name] for name in target.unique_by]
+    query = sa.select(sa.func.count(), *keys).where(*where).group_by(*keys).having(sa.func.count() > 1).limit(1)
+    for count, *values in target.db.execute(query):
+        return f"{count:,} rows with " + ", ".join(f"{k}={v}" for k, v in zip(target.unique_by, values, strict=True))
+    return None
+
+
+def check_one_version(target: Target, version: int, where: Sequence[sa.ColumnElement] = ()) -> None:
+    """The rows that stay, by `where`, must be of this version."""
+    column = target.clause().c[VERSION.name]
+    for other in target.db.values(sa.select(column).where(column != version, *where).limit(1)):
+        raise _refusal(
+            target,
+            f"it would hold version {other} beside version {version}, and their values can't be compared. Rescore "
+            f"the whole table with write_disposition='replace' and no window, or transform with model_version={other}.",
+        )

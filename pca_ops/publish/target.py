@@ -1,0 +1,66 @@
+"""Where a job's rows go, and on what terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from pca_ops.spec.arguments import Window
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.schema import Column, Kind, TableName
+
+VERSION = Column("pca_model_version", Kind.INTEGER, 8)
+RUN_ID = Column("pca_run_id", Kind.TEXT, 32)
+NOTE = Column("pca_note", Kind.TEXT, 32)
+
+SCORES, ARRAY_SCORES, FEATURES = "scores", "array scores", "reconstructed features"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    db: Warehouse
+    table: TableName
+    model_name: str
+    content: str
+    carried: Sequence[Column]
+    computed: Sequence[Column] = ()  # unknown until there is a model
+    keys: Sequence[Column]
+    keys_are_unique: bool  # as the source's primary key guarantees
+    time_column: Column | None
+    window: Window | None
+    write_disposition: str | None
+    allow_empty: bool
+    source_digest: str
+
+    @property
+    def merging(self) -> bool:
+        return self.write_disposition == "merge"
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every row of the table is replaced."""
+        return not self.merging and self.window is None
+
+    @property
+    def row_columns(self) -> list[Column]:
+        """The columns that differ from row to row."""
+        return [*self.carried, *self.computed, NOTE]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.row_columns, VERSION, RUN_ID]
+
+    @property
+    def unique_by(self) -> list[str]:
+        by_time = [self.time_column] if self.time_column and self.window and not self.merging else []
+        return list(dict.fromkeys(column.name for column in [*self.keys, *by_time]))
+
+    def clause(self, table: TableName | None = None, *more: str) -> sa.TableClause:
+        return self.db.table(table or self.table, [*(column.name for column in self.columns), *more])
+
+    def scope(self) -> list[sa.ColumnElement]:
+        """The conditions on the rows that a replace takes the place of."""
+        if not (self.time_column and self.window):
+            return []
+        field = self.db.quote(self.time_column.name)
+        return [sa.literal_column(self.db.within(field, self.time_column, self.window, indexed=True))]

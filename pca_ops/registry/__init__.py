@@ -1,0 +1,144 @@
+"""The pca_* tables: models, their versions, and the record of every committed job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pca_ops.errors import UserError
+from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, Migration, columns_of
+from pca_ops.spec.values import instant
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.lookup import find_schema
+from pca_ops.warehouse.schema import Column, Kind, TableName
+
+_ARROW = {
+    Kind.TEXT: pa.string(),
+    Kind.INTEGER: pa.int64(),
+    Kind.FLOAT: pa.float64(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
+    Kind.BINARY: pa.binary(),
+}
+_DECODE = {Kind.TIMESTAMPTZ: instant, Kind.BOOLEAN: bool, Kind.BINARY: bytes}
+
+
+class Registry:
+    """Access to the tables. Until the first write creates them, every read finds nothing."""
+
+    def __init__(self, db: Warehouse, schema: str | None) -> None:
+        self.db, self.schema = db, find_schema(db, schema, "registry_schema")
+        self._ready = False
+        if 0 < self._format() < len(MIGRATIONS):
+            with db.transaction():
+                self.prepare()
+
+    def name(self, table: str) -> TableName:
+        return TableName(self.schema, table)
+
+    def table(self, table: str) -> sa.TableClause:
+        return self.db.table(self.name(table), (column.name for column in columns_of(table)))
+
+    def _format(self) -> int:
+        found = 0
+        if self.db.exists(self.name(FORMAT_TABLE)):
+            found = self.db.values(sa.select(sa.func.max(self.table(FORMAT_TABLE).c.version)))[0] or 0
+        if found > len(MIGRATIONS):
+            raise UserError(
+                f"The registry in {self.db.label} has format {found}, and this release of pca-ops knows formats "
+                f"up to {len(MIGRATIONS)}. Upgrade pca-ops; nothing was changed."
+            )
+        self._ready = found == len(MIGRATIONS)
+        return found
+
+    def exists(self) -> bool:
+        return self._ready or self._format() > 0
+
+    def lock(self, name: str) -> None:
+        """Keep out every other job that asks for this name, to the end of the transaction."""
+        self.db.lock(f"{name} in {self.db.catalog or self.schema}")
+        if not self.db.has_locks:  # any database can lock a row
+            self.prepare()
+            table = self.table(FORMAT_TABLE)
+            self.db.execute(sa.update(table).values(version=table.c.version))
+
+    def prepare(self) -> None:
+        """Create or migrate the tables, inside the open transaction."""
+        if self._ready or self._format() == len(MIGRATIONS):
+            return
+        self.db.lock(f"the registry in {self.schema}")
+        for number in range(self._format() + 1, len(MIGRATIONS) + 1):
+            self._apply(MIGRATIONS[number - 1])
+            self.db.execute(sa.delete(self.table(FORMAT_TABLE)))
+            self.insert(FORMAT_TABLE, {"version": [number]})
+        self._ready = True
+
+    def _apply(self, migration: Migration) -> None:
+        db, present = self.db, self.db.tables(self.schema)
+        for table, columns in migration.columns.items():
+            if table not in present:
+                db.create_table(self.name(table), columns)
+                continue
+            found, ours = db.describe_table(self.name(table)).by_name, columns_of(table)
+            if list(found)[:2] != [column.name for column in ours][:2]:
+                raise UserError(
+                    f"The table {self.name(table)} has a name that the registry needs, and isn't the registry's. "
+                    "It is untouched. Set registry_schema to another schema, or rename the table."
+                )
+            for column in columns:
+                if column.name not in found:
+                    db.add_column(self.name(table), column)
+        for table, names in migration.indexes:
+            db.ensure_index(self.name(table), [_column(table, name) for name in names])
+        for view, table in migration.current_views.items():
+            rows, models = self.table(table), self.table("pca_models")
+            is_current = (models.c.model_name == rows.c.model_name) & (models.c.current_version == rows.c.model_version)
+            shown = (rows.c[column.name] for column in migration.columns[table])
+            if view not in present:
+                db.create_view(self.name(view), db.render(sa.select(*shown).join_from(rows, models, is_current)))
+
+    def select(self, table: str, columns: Iterable[str] = (), **equal: Any) -> list[dict[str, Any]]:
+        """Rows as dicts with Python's own types. Each keyword is a column and the value that it must have."""
+        if not self.exists():
+            return []
+        wanted = [_column(table, name) for name in columns] or columns_of(table)
+        source = self.table(table)
+        rows = self.db.execute(sa.select(*(source.c[c.name] for c in wanted)).where(*self._where(source, equal)))
+        decoders = [_DECODE.get(column.kind, lambda value: value) for column in wanted]
+        return [
+            {c.name: None if v is None else decode(v) for c, decode, v in zip(wanted, decoders, row, strict=True)}
+            for row in rows
+        ]
+
+    def insert(self, table: str, columns: Mapping[str, Any], **constants: Any) -> None:
+        """Insert columns of values, as lists or as NumPy or Arrow arrays. NaN is stored as NULL."""
+        arrays = {
+            name: values
+            if isinstance(values, pa.Array)
+            else pa.array(values, _ARROW[_column(table, name).kind], from_pandas=True)
+            for name, values in columns.items()
+        }
+        batch = pa.RecordBatch.from_pydict(arrays)
+        slices = (batch.slice(first, 32_768) for first in range(0, batch.num_rows, 32_768))
+        self.db.load(self.name(table), slices, constants)
+
+    def insert_row(self, table: str, **values: Any) -> None:
+        self.insert(table, {name: [value] for name, value in values.items()})
+
+    def delete(self, table: str, **equal: Any) -> None:
+        source = self.table(table)
+        self.db.execute(sa.delete(source).where(*self._where(source, equal)))
+
+    def _where(self, source: sa.TableClause, equal: Mapping[str, Any]) -> Sequence[Any]:
+        def test(column: Any, value: Any) -> Any:
+            if isinstance(value, datetime):
+                return column == sa.literal_column(self.db.literal(value))
+            return column.in_(value) if isinstance(value, list) else column == value
+
+        return [test(source.c[name], value) for name, value in equal.items()]
+
+
+def _column(table: str, name: str) -> Column:
+    return next(column for column in columns_of(table) if column.name == name)

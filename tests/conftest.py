@@ -1,0 +1,116 @@
+import os
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import databases, servers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+# One line for each database puts it through the shared suite.
+DATABASES = [
+    "duckdb",
+    "sqlite",
+    pytest.param("postgresql", marks=pytest.mark.slow),
+    pytest.param("mariadb", marks=pytest.mark.slow),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="random kills on each database in tests/faults")
+    parser.addoption("--rounds", type=int, default=1, help="concurrent rounds on each database in tests/faults")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))
+
+
+def _no_skips_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip fails in CI: {report.longrepr}"
+    return report
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(name.endswith("_server") for name in item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@contextmanager
+def started(server):
+    try:
+        with server as (url, _):
+            yield url
+    except servers.NotInstalled as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="session")
+def postgresql_server():
+    with started(servers.postgres()) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def pgvector_server():
+    with started(servers.postgres(with_pgvector=True)) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with started(servers.mariadb()) as url:
+        yield url
+
+
+@pytest.fixture
+def new_db(request, tmp_path):
+    """Makes an empty database of the kind named."""
+
+    def make(kind):
+        if kind in ("duckdb", "sqlite"):
+            return databases.in_file(kind, tmp_path)
+        return databases.on_server(kind, request.getfixturevalue(f"{kind}_server"))
+
+    return make
+
+
+@pytest.fixture(params=DATABASES)
+def db(request, new_db):
+    return new_db(request.param)
+
+
+@pytest.fixture
+def duck(new_db):
+    return new_db("duckdb")
+
+
+@pytest.fixture
+def lite(new_db):
+    return new_db("sqlite")
+
+
+@pytest.fixture
+def pg(new_db, postgresql_server):
+    return new_db("postgresql")
+
+
+@pytest.fixture
+def maria(new_db, mariadb_server):
+    return new_db("mariadb")
+
+
+@pytest.fixture
+def pgvector(pgvector_server):
+    database = databases.on_server("postgresql", pgvector_server)
+    database.execute("CREATE EXTENSION vector")
+    return database

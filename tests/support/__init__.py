@@ -1,0 +1,1 @@
+"""Servers, databases and oracles that the tests share."""

@@ -1,0 +1,136 @@
+"""Empty databases, reached through their own drivers and none of the product's code."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+from datetime import date, datetime
+from uuid import uuid4
+
+import duckdb
+import pandas as pd
+import sqlalchemy as sa
+
+import pca_ops
+
+
+def quote(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Database:
+    """Holds no connection between calls, so a job may take the file. Names go in double quotes everywhere."""
+
+    def __init__(self, kind, url):
+        self.kind, self.url = kind, url
+        self.parts = sa.make_url(url)
+
+    def __repr__(self):
+        return self.kind
+
+    def connect(self):
+        """A DB-API connection that commits each statement."""
+        url = self.parts
+        if self.kind == "duckdb":
+            return duckdb.connect(url.database)
+        if self.kind == "sqlite":
+            return sqlite3.connect(url.database, isolation_level=None, timeout=60)
+        if self.kind == "postgresql":
+            import psycopg
+
+            return psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC")
+        import pymysql
+
+        session = "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT,STRICT_ALL_TABLES'"
+        place = {"host": url.host, "port": url.port, "user": url.username, "database": url.database}
+        return pymysql.connect(**place, autocommit=True, init_command=session)
+
+    @contextmanager
+    def cursor(self):
+        with closing(self.connect()) as connection:
+            yield connection if self.kind == "duckdb" else connection.cursor()
+
+    def execute(self, *statements):
+        with self.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+
+    def frame(self, sql):
+        with self.cursor() as cursor:
+            cursor.execute(sql)
+            return pd.DataFrame(list(cursor.fetchall()), columns=[column[0] for column in cursor.description])
+
+    def query(self, sql):
+        with self.cursor() as cursor:
+            cursor.execute(sql)
+            return [tuple(row) for row in cursor.fetchall()]
+
+    def value(self, sql):
+        return self.query(sql)[0][0]
+
+    def tables(self):
+        if self.kind == "sqlite":
+            return {name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")}
+        schema = "database()" if self.kind == "mariadb" else "current_schema()"
+        return {
+            n for (n,) in self.query(f"SELECT table_name FROM information_schema.tables WHERE table_schema = {schema}")
+        }
+
+    def snapshot(self):
+        """Every row of every table that has any."""
+        found = {table: sorted(map(repr, self.query(f"SELECT * FROM {quote(table)}"))) for table in self.tables()}
+        return {table: rows for table, rows in found.items() if rows}
+
+    def put(self, table, frame, key=None):
+        """Create or replace a table from a DataFrame. NaN becomes NULL."""
+        columns = [f"{quote(name)} {self._type(frame[name])}" for name in frame]
+        columns += [f"PRIMARY KEY ({', '.join(map(quote, key))})"] if key else []
+        self.execute(f"DROP TABLE IF EXISTS {quote(table)}", f"CREATE TABLE {quote(table)} ({', '.join(columns)})")
+        self.append(table, frame)
+
+    def append(self, table, frame):
+        with self.cursor() as cursor:
+            if self.kind == "duckdb":
+                cursor.register("rows to add", frame)
+                cursor.execute(f'INSERT INTO {quote(table)} SELECT * FROM "rows to add"')
+                return
+            rows = [[self._plain(value) for value in row] for row in frame.astype(object).itertuples(index=False)]
+            cursor.execute("BEGIN")
+            if self.kind == "postgresql":
+                with cursor.copy(f"COPY {quote(table)} FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            else:
+                mark, name = ("?", table) if self.kind == "sqlite" else ("%s", table.replace("%", "%%"))
+                cursor.executemany(f"INSERT INTO {quote(name)} VALUES ({', '.join([mark] * frame.shape[1])})", rows)
+            cursor.execute("COMMIT")
+
+    def _plain(self, value):
+        if pd.isna(value):
+            return None
+        return str(value) if isinstance(value, datetime | date) else value
+
+    def _type(self, series):
+        stamp = "DATETIME(6)" if self.kind == "mariadb" else "TIMESTAMP"
+        return {"i": "BIGINT", "f": "DOUBLE PRECISION", "b": "BOOLEAN", "M": stamp}.get(
+            series.dtype.kind, "VARCHAR(100)"
+        )
+
+    def run(self, job, **arguments):
+        """A job with the usual names: the model `m`, from the table `source` into `scores`."""
+        usual = {"url": self.url, "model_name": "m"}
+        if job in ("fit", "fit_transform", "transform", "reconstruct", "check_drift") and "sql" not in arguments:
+            usual["source_table"] = "source"
+        if job in ("fit_transform", "transform", "reconstruct"):
+            usual["destination_table"] = "scores"
+        return getattr(pca_ops, job)(**usual | arguments)
+
+
+def in_file(kind, folder):
+    database = Database(kind, f"{kind}:///{folder / f'wh_{uuid4().hex[:6]}.{kind}'}")
+    database.execute("SELECT 1")
+    return database
+
+
+def on_server(kind, server_url):
+    name = f"wh_{uuid4().hex[:12]}"
+    Database(kind, f"{server_url}/{'postgres' if kind == 'postgresql' else 'mysql'}").execute(f"CREATE DATABASE {name}")
+    return Database(kind, f"{server_url}/{name}")

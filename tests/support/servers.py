@@ -1,0 +1,120 @@
+"""Throwaway database servers on loopback, for the tests and the benchmarks."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class NotInstalled(Exception):
+    """Says what to install."""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}")
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def _private_folder():
+    """A folder, and how to run a program as its owner: servers refuse to run as root."""
+    with tempfile.TemporaryDirectory(prefix="pca-ops-server-") as folder:
+        owner = {"cwd": folder}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        yield Path(folder), owner
+
+
+def _run(command, owner):
+    done = subprocess.run(command, capture_output=True, text=True, **owner)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextmanager
+def _serving(command, folder, owner, ready, stop):
+    log = folder / "log"
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **owner) as server:
+        try:
+            wait_until(lambda: ready in log.read_text() or server.poll() is not None, command[0])
+            assert server.poll() is None, log.read_text()
+            yield
+        finally:
+            server.send_signal(stop)
+
+
+def _certificate(folder, owner):
+    """A self-signed certificate for 127.0.0.1, at server.crt and server.key."""
+    request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
+    _run(["openssl", *request.split(), "-keyout", folder / "server.key", "-out", folder / "server.crt"], owner)
+    return folder / "server.crt", folder / "server.key"
+
+
+def postgres_programs(with_pgvector=False):
+    folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), *map(Path, os.get_exec_path())]
+    for folder in ((folder / "initdb").resolve().parent for folder in folders if (folder / "initdb").exists()):
+        if not with_pgvector:
+            return folder
+        shared = subprocess.run([folder / "pg_config", "--sharedir"], capture_output=True, text=True).stdout
+        if Path(shared.strip(), "extension", "vector.control").exists():
+            return folder
+    if with_pgvector:
+        raise NotInstalled("Install PostgreSQL with pgvector (conda-forge: postgresql pgvector), and put it on PATH")
+    raise NotInstalled("Install the PostgreSQL server (Debian: postgresql)")
+
+
+@contextmanager
+def postgres(*, with_pgvector=False, tls_only=False, durable=False):
+    """Yields the URL of a server, without a database, and its folder. Only `postgres` needs no password."""
+    programs, port = postgres_programs(with_pgvector), free_port()
+    with _private_folder() as (folder, owner):
+        data = folder / "data"
+        _run([programs / "initdb", "-D", data, "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"], owner)
+        kind = "hostssl" if tls_only else "host"
+        rules = f"{kind} all postgres 127.0.0.1/32 trust\n{kind} all all 127.0.0.1/32 scram-sha-256\n"
+        (data / "pg_hba.conf").write_text(rules)
+        settings = {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": ""}
+        if not durable:  # and far from UTC, so that a test fails if it leans on the server's zone
+            settings |= {"fsync": "off", "timezone": "Pacific/Auckland"}
+        if tls_only:
+            settings |= dict(zip(["ssl_cert_file", "ssl_key_file"], _certificate(folder, owner), strict=True), ssl="on")
+        command = [programs / "postgres", "-D", data, *(f"--{name}={value}" for name, value in settings.items())]
+        with _serving(command, folder, owner, "ready to accept connections", signal.SIGQUIT):
+            yield f"postgresql://postgres@127.0.0.1:{port}", folder
+
+
+@contextmanager
+def mariadb(*, tls_only=False, durable=False):
+    """Yields the URL of a server, without a database, and its folder."""
+    server, port = shutil.which("mariadbd", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])), free_port()
+    if not server:
+        raise NotInstalled("Install the MariaDB server (Debian: mariadb-server)")
+    with _private_folder() as (folder, owner):
+        common = ["--no-defaults", f"--datadir={folder / 'data'}"]
+        _run(["mariadb-install-db", *common, "--auth-root-authentication-method=normal", "--skip-test-db"], owner)
+        command = [server, *common, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
+        command += ["--character-set-server=utf8mb4"]
+        if not durable:
+            command += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", "--default-time-zone=+13:00"]
+        if tls_only:
+            certificate, key = _certificate(folder, owner)
+            command += [f"--ssl-cert={certificate}", f"--ssl-key={key}", "--require-secure-transport=ON"]
+        with _serving(command, folder, owner, "ready for connections", signal.SIGKILL):
+            yield f"mysql://root@127.0.0.1:{port}", folder
