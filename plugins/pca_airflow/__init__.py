@@ -1,2 +1,14 @@
-def get_provider_info() -> dict[str, str]:
-    return {"package-name": "pca-ops", "name": "pca-ops", "description": "PCA"}
+"""PCA as a step of an Airflow DAG. Start with `pca_airflow.operators`."""
+
+from typing import Any
+
+
+def get_provider_info() -> dict[str, Any]:
+    """What Airflow's provider manager reads. It has no connection type: the operators use those already there."""
+    return {
+        "package-name": "pca-ops",
+        "name": "PCA",
+        "description": "Principal component analysis on warehouse tables.",
+        "operators": [{"integration-name": "PCA", "python-modules": ["pca_airflow.operators"]}],
+        "hooks": [{"integration-name": "PCA", "python-modules": ["pca_airflow.hook"]}],
+    }

@@ -1,0 +1,142 @@
+"""What the operators share. A DAG parse imports this, so the maths and the drivers load only in `execute`."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+import pca_ops
+from pca_airflow import arguments, assets
+from pca_ops.errors import DriftError, UserError
+from pca_ops.run import Run
+from pca_ops.spec import values
+from pca_ops.spec.arguments import Spec, Writing
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from pca_airflow.worker import Worker
+    from pca_ops.result import Result
+
+REPORT_KEY = "pca_report"
+
+
+class PCAOperator(BaseOperator):
+    """A subclass names its job and its spec, and gets one templated attribute for each argument."""
+
+    job: ClassVar[str]
+    spec_class: ClassVar[type[Spec]]
+
+    template_ext: Sequence[str] = (".sql",)
+    template_fields_renderers: ClassVar = {"sql": "sql", "parameters": "json", "hook_params": "json"}  # type: ignore[misc]
+    ui_color = "#d7e8f7"
+
+    _worker: Worker[Result] | None = None
+    _lineage: Any = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "spec_class" in vars(cls):
+            _give_arguments(cls, arguments.of(cls.spec_class))
+
+    def _declare_outlet(self) -> None:
+        given = vars(self)
+        declared = assets.outlet(given["destination_conn_id"] or given["conn_id"], given["destination_table"])
+        if given.get("_BaseOperator__from_mapped"):  # built on the worker, too late to declare an asset
+            declared = assets.ANY_SCORES
+        if declared not in self.outlets:
+            self.outlets = [*self.outlets, declared]
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        try:
+            return self._run_job(context).as_dict()
+        except UserError as error:
+            raise AirflowFailException(str(error)) from None  # a retry would fail the same way
+
+    def _run_job(self, context: Context) -> Result:
+        from pca_airflow import hook, lineage
+        from pca_airflow.worker import Worker
+
+        run = _run_of(context)
+        self._worker = worker = Worker(run)
+        given = {name: getattr(self, name) for name in arguments.of(self.spec_class)}
+        connections = hook.parse_connections({name: given.pop(name) for name in arguments.CONNECTIONS})
+        given = arguments.with_window(given, self.spec_class, context)
+        self.spec_class.parse(**given)  # before any connection is fetched
+        urls = hook.urls(**connections)
+        point_to_report = partial(_point_to_report, context, connections, given["registry_schema"])
+        try:
+            result = worker.call(partial(getattr(pca_ops, self.job), run=run, **given, **urls))
+        except DriftError as drift:
+            point_to_report(drift.result)
+            if self.do_xcom_push:
+                context["ti"].xcom_push("return_value", drift.result.as_dict())
+            raise
+        point_to_report(result)
+        if issubclass(self.spec_class, Writing):
+            conn_id = connections["destination_conn_id"] or connections["conn_id"]
+            written = assets.scores_asset(conn_id, values.text(given["destination_table"]))
+            assets.announce(context, self.outlets, written, result)
+        self._lineage = partial(lineage.of, result, run.lineage, urls, given.get("sql"))
+        return result
+
+    def on_kill(self) -> None:
+        if self._worker:
+            self._worker.stop()
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        return self._lineage and self._lineage()
+
+
+def _give_arguments(cls: Any, own: dict[str, arguments.Argument]) -> None:
+    def __init__(self: PCAOperator, **kwargs: Any) -> None:
+        given = {name: kwargs.pop(name, argument.default) for name, argument in own.items()}
+        super(cls, self).__init__(**kwargs)
+        for name, value in given.items():
+            setattr(self, name, value)
+        if issubclass(self.spec_class, Writing):
+            self._declare_outlet()
+
+    # Airflow reads the signature to apply default_args, and to check partial() and expand().
+    P = inspect.Parameter
+    named = [P(name, P.KEYWORD_ONLY, default=argument.default) for name, argument in own.items()]
+    signature = inspect.Signature([P("self", P.POSITIONAL_OR_KEYWORD), *named, P("kwargs", P.VAR_KEYWORD)])
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    cls.__init__ = __init__
+    cls.template_fields = tuple(own)
+    cls.__doc__ = f"{cls.__doc__}\n\n" + "\n".join(f":param {name}: {argument.help}" for name, argument in own.items())
+
+
+def _run_of(context: Context) -> Run:
+    ti = context["ti"]
+    map_index = -1 if ti.map_index is None else ti.map_index
+    # Clearing a task raises max_tries, and a run made again under its old id has a new start.
+    # So only automatic retries share a key, and only they reuse a commit.
+    work = (ti.dag_id, ti.task_id, ti.run_id, map_index, ti.max_tries, str(context["dag_run"].start_date))
+    return Run(
+        dag_id=ti.dag_id,
+        task_id=ti.task_id,
+        dag_run_id=ti.run_id,
+        map_index=map_index,
+        retry_key=hashlib.sha256(repr(work).encode()).hexdigest(),
+        is_retry=ti.try_number > 1,
+    )
+
+
+def _point_to_report(context: Context, connections: dict[str, Any], registry_schema: Any, result: Result) -> None:
+    """All that the report tab needs to find the model, so that nothing in its URL has to."""
+    from airflow.providers.common.compat.sdk import redact
+
+    named = ("model_name", "model_version", "destination_schema", "destination_table")
+    pointer = connections | {
+        "hook_params": redact(connections["hook_params"]),
+        "registry_schema": None if values.is_blank(registry_schema) else values.text(registry_schema),
+        **{name: getattr(result, name) for name in named},
+    }
+    context["ti"].xcom_push(REPORT_KEY, pointer)

@@ -1,0 +1,69 @@
+"""A finished job as OpenLineage datasets, named as the OpenLineage specification names them."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from pca_ops.result import Result
+from pca_ops.spec import values
+
+_SERVERS = {"postgresql": ("postgres", 5432), "mysql": ("mysql", 3306)}
+
+
+class Table(NamedTuple):
+    namespace: str
+    name: str
+
+
+def of(result: Result, columns: dict[str, list[str]], urls: dict[str, Any], sql: str | None) -> Any:
+    """Only the OpenLineage provider calls this, so its packages are there."""
+    from airflow.providers.openlineage.extractors import OperatorLineage
+    from openlineage.client.event_v2 import Dataset, OutputDataset
+    from openlineage.client.facet_v2 import column_lineage_dataset as column
+    from openlineage.client.facet_v2 import output_statistics_output_dataset as statistics
+
+    source_url = urls.get("url")
+    source = _table(source_url, result.source_schema, result.source_table)
+    inputs = [source] if source else _tables_in(sql, source_url)
+    lineage = OperatorLineage(inputs=[Dataset(*table) for table in inputs])
+    written = _table(urls.get("destination_url", source_url), result.destination_schema, result.destination_table)
+    if written:
+        facets: dict[str, Any] = {}
+        if source and columns:  # a query's column names need not be those of its tables
+            fields = {
+                name: column.Fields([column.InputField(*source, field) for field in sources])
+                for name, sources in columns.items()
+            }
+            facets["columnLineage"] = column.ColumnLineageDatasetFacet(fields)
+        count = statistics.OutputStatisticsOutputDatasetFacet(rowCount=result.rows_written)
+        lineage.outputs.append(OutputDataset(*written, facets=facets, outputFacets={"outputStatistics": count}))
+    return lineage
+
+
+def _table(url: Any, schema: str | None, name: str | None, database: str | None = None) -> Table | None:
+    """Built from host, port and database alone: the rest of a URL may hold secrets."""
+    if not name or callable(url):
+        return None
+    if isinstance(url, str):  # Spark
+        namespace, parts = url.partition(";")[0].rstrip("/"), [schema]
+    elif (kind := url.get_backend_name()) in ("duckdb", "sqlite"):
+        namespace, parts = f"{kind}://{url.database}", [schema or "main"]
+    else:
+        scheme, usual_port = _SERVERS.get(kind, (kind, None))
+        port = url.port or usual_port
+        namespace = f"{scheme}://{url.host or 'localhost'}" + (f":{port}" if port else "")
+        parts = [schema or url.database] if kind == "mysql" else [database or url.database, schema]
+    return Table(namespace, ".".join(filter(None, [*parts, name])))
+
+
+def _tables_in(sql: str | None, url: Any) -> list[Table]:
+    from openlineage_sql import parse
+
+    if values.is_blank(sql):
+        return []
+    is_postgres = isinstance(url, sa.URL) and url.get_backend_name() == "postgresql"
+    try:
+        read = parse([sql], default_schema="public" if is_postgres else None).in_tables
+    except RuntimeError:  # the database ran it, but its dialect is beyond the parser
+        return []
+    return [table for each in read if (table := _table(url, each.schema, each.name, each.database))]
