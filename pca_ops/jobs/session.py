@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pca_ops import warehouse
-from pca_ops.errors import ArgumentError, DriftError, UserError
+from pca_ops.errors import ArgumentError, DriftError
 from pca_ops.registry import Registry, runs
 from pca_ops.result import Result
 from pca_ops.run import Run
-from pca_ops.spec.arguments import Databases, Reading, Writing
+from pca_ops.spec.arguments import Databases, Writing
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import TableName
 
@@ -113,24 +113,22 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         "registry_url": spec.registry_url,
     }
     urls = {name: warehouse.parse_url(value, name) for name, value in typed.items() if value}
-    if not urls or (isinstance(spec, Reading) and "url" not in urls):
+    has_source = hasattr(spec, "source_table")
+    if not urls or (has_source and "url" not in urls):
         raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
     destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
     registry = urls.get("registry_url", destination)
     destination = destination if isinstance(spec, Writing) else registry
-    source = urls["url"] if isinstance(spec, Reading) else registry
+    source = urls["url"] if has_source else registry
+    warehouse.check_roles(source, destination, registry)
+    written = [*([destination, registry] if writes else []), *([source] if getattr(spec, "view", None) else [])]
 
     with ExitStack() as stack:
         # In one order, so that two jobs never wait for each other's files.
         opened = {
-            url: stack.enter_context(warehouse.connect(url, run, writable=writes and url in (destination, registry)))
+            url: stack.enter_context(warehouse.connect(url, run, writable=url in written))
             for url in sorted({source, destination, registry}, key=str)
         }
-        if destination != registry:
-            raise UserError(
-                f"registry_url is only for a destination without transactions. On {opened[destination].name}, scores "
-                "commit together with their registry: leave it out, and set the destination to the model's database."
-            )
         yield Session(
             job_name,
             run,

@@ -1,6 +1,6 @@
 """One small adapter for each database. Only this package branches on the kind of database."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -20,12 +20,17 @@ ADAPTERS = {
     "mysql": ("mariadb", "MariaDB", "mysql"),
 }
 ANY_OTHER = ("generic", "Generic", None)
+ADBC = ("adbc", "ADBC", None)
 _OTHER_SPELLINGS = {"postgres": "postgresql", "mariadb": "mysql"}
 _FILES = ("duckdb", "sqlite")
 
+Address = sa.URL | Callable[[], Any]  # a function opens an ADBC connection
 
-def parse_url(typed: Any, argument: str) -> sa.URL:
-    """A URL in one spelling, so that two which name the same database are equal."""
+
+def parse_url(typed: Any, argument: str) -> Any:
+    """An address in one spelling, so that two which name the same database are equal."""
+    if callable(typed):
+        return typed
     try:
         url = sa.make_url(typed)
     except (sa.exc.ArgumentError, ValueError):
@@ -45,14 +50,29 @@ def parse_url(typed: Any, argument: str) -> sa.URL:
     return url.set(drivername=backend + plus + driver)
 
 
+def check_roles(source: Address, destination: Address, registry: Address) -> None:
+    """Refuse a database in a role that it can't play, before anything is opened."""
+    if callable(destination) or callable(registry):
+        raise UserError(
+            "An ADBC connection can only be a source: its driver promises no transactions or locks. Set "
+            "destination_url (destination_conn_id in a DAG) to the database for the scores and the registry."
+        )
+    if destination != registry:
+        raise UserError(
+            "registry_url is only for a destination without transactions. Elsewhere, scores commit together "
+            "with their registry: leave it out, and set the destination to the model's database."
+        )
+
+
 @contextmanager
-def connect(url: sa.URL, run: Run, *, writable: bool) -> Iterator[Warehouse]:
-    module, name, extra = ADAPTERS.get(url.get_backend_name(), ANY_OTHER)
+def connect(url: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
+    backend = "adbc" if callable(url) else url.get_backend_name()
+    module, name, extra = ADBC if callable(url) else ADAPTERS.get(backend, ANY_OTHER)
     try:
         db = getattr(import_module(f"{__name__}.{module}"), name)(url, run, writable=writable)
     except ImportError as error:
         fix = f"the {extra!r} extra: pip install 'pca-ops[{extra}]'" if extra else "its SQLAlchemy driver"
-        raise UserError(f"A {url.get_backend_name()} database needs the module {error.name}. Install {fix}.") from None
+        raise UserError(f"A {backend} database needs the module {error.name}. Install {fix}.") from None
     with closing(db), run.interruptible(db.interrupt):
         with db.translating():
             db.connect()
