@@ -1,0 +1,32 @@
+"""The job that draws a model version as one page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pca_ops import report
+from pca_ops.errors import UserError
+from pca_ops.jobs.session import Session, job
+from pca_ops.registry import models
+from pca_ops.report.facts import gather
+from pca_ops.spec import ReportSpec
+from pca_ops.spec.arguments import argument
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupReportSpec(ReportSpec):
+    group_key: str | None = argument(str, "The group to chart. Default: the one with the most outliers.")
+
+
+@job(GroupReportSpec, writes=False)
+def render_report(session: Session, spec: GroupReportSpec) -> str:
+    """A model version as one self-contained HTML page, which is also written to `output` if that is given."""
+    model = models.load(session.registry, spec.model_name, spec.model_version)
+    facts = gather(session.registry, model, spec.destination_table, spec.color_by, spec.group_key)
+    session.registry.db.close()  # a job may be waiting for the file
+    page = report.page(facts, colour_was_asked=bool(spec.color_by))
+    if spec.output:
+        try:
+            Path(spec.output).expanduser().write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"output: {spec.output} can't be written ({error.strerror}). Give another path.") from None
+    return page

@@ -1,0 +1,182 @@
+"""What a scores table holds of one version: counts, a sample and the worst rows, each from one scan."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pca_ops.model import Model
+from pca_ops.publish.target import ARRAY_SCORES, VERSION
+from pca_ops.registry.runs import Claim
+from pca_ops.steps.layout import Labels
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
+
+SAMPLE_ROWS = 2500
+WORST_ROWS = 20
+MAX_KEPT = 8  # of the kept columns, how many are tried as the colour
+MAX_CAUSES = 3
+
+_COMPUTED = re.compile(r"(pc|top_feature)_\d+|scores|hotelling_t2|spe|is_outlier|pca_(note|model_version|run_id)")
+_NO_COLOUR = {Kind.ARRAY, Kind.BINARY, Kind.UUID, *TEMPORAL}
+
+
+@dataclass(frozen=True)
+class Count:
+    """The rows of one group."""
+
+    values: tuple[Any, ...]  # of the group columns
+    rows: int
+    scored: int
+    outliers: int
+    excess: float  # its worst row's
+
+
+@dataclass(frozen=True)
+class Row:
+    key: tuple[Any, ...]
+    group: str
+    scores: tuple[float | None, ...]  # the first two
+    t2: float
+    spe: float
+    is_outlier: bool
+    excess: float  # the larger of T² and SPE, each over its limit
+    causes: list[str]
+    kept: dict[str, Any]
+
+
+class ScoresTable:
+    def __init__(self, db: Warehouse, name: TableName, claim: Claim, model: Model, color_by: str | None) -> None:
+        self._db, self._model = db, model
+        relation = db.describe_table(name)
+        self._columns = relation.by_name
+        self._table = db.table(name, self._columns)
+        self._groups = [relation.column(column, "group_by").name for column in model.layout.group_by]
+        identity = dict.fromkeys([*claim.key_columns, claim.time_column])
+        self.keys = [column for column in identity if column in self._columns]
+        self._kept = [
+            column.name
+            for column in relation.columns
+            if column.name not in (*self.keys, *self._groups)
+            and column.kind not in _NO_COLOUR
+            and not _COMPUTED.fullmatch(column.name)
+        ][:MAX_KEPT]
+        if color_by:
+            self._kept = [relation.column(color_by, "color_by").name]
+        self._causes = self._present(f"top_feature_{i + 1}" for i in range(MAX_CAUSES))
+        self._is_array = claim.content == ARRAY_SCORES
+        self._scores = ["scores"] if self._is_array else self._present(["pc_1", "pc_2"])
+        self._is_ours = self._table.c[VERSION.name] == model.version
+
+    def _present(self, names: Any) -> list[str]:
+        return [name for name in names if name in self._columns]
+
+    def counts(self) -> dict[str, Count]:
+        """By group key, groups without a model too."""
+        c, groups = self._table.c, [self._table.c[name] for name in self._groups]
+        flagged = sa.func.count(sa.case((c.is_outlier == sa.true(), 1)))
+        figures = [sa.func.count(), sa.func.count(c.hotelling_t2), flagged, *map(sa.func.max, [c.hotelling_t2, c.spe])]
+        found = self._db.execute(sa.select(*figures, *groups).where(self._is_ours).group_by(*groups))
+        values = [tuple(row[len(figures) :]) for row in found]
+        return {
+            key: Count(group, rows, scored, outliers, self._excess(key, t2, spe) if scored else 0)
+            for key, group, (rows, scored, outliers, t2, spe, *_) in zip(self._keys(values), values, found, strict=True)
+            if rows
+        }
+
+    def sample(self, count: Count) -> list[Row]:
+        """About SAMPLE_ROWS scored rows of a group, from all over the table, and the same ones each time."""
+        t2 = self._table.c.hotelling_t2
+        rows = self._select().where(self._in_group(count), t2.is_not(None))
+        if count.scored <= SAMPLE_ROWS:
+            return self._rows(rows.limit(2 * SAMPLE_ROWS))
+        # The far digits of T² serve as a hash that every database can compute, with no sort.
+        digits = t2 * 1_000_003.7
+        is_drawn = sa.func.abs(digits - sa.func.round(digits)) < SAMPLE_ROWS / count.scored / 2
+        drawn = self._rows(rows.where(is_drawn).limit(2 * SAMPLE_ROWS))
+        if SAMPLE_ROWS / 2 < len({row.t2 for row in drawn}) and len(drawn) < 2 * SAMPLE_ROWS:
+            return drawn
+        # Equal rows hash alike, as on rating scales, so draw by position. A fixed stride could fall into step
+        # with the table's order; multiples of the golden ratio never do.
+        numbered = rows.add_columns((sa.func.row_number().over() * 0.6180339887).label("pca_place")).subquery()
+        *shown, place = numbered.c
+        is_drawn = sa.func.abs(place - sa.func.round(place)) < SAMPLE_ROWS / count.scored / 2
+        return self._rows(sa.select(*shown).where(is_drawn).limit(2 * SAMPLE_ROWS))
+
+    def worst(self, counts: dict[str, Count]) -> list[Row]:
+        """The outliers of these groups that lie furthest beyond their own group's limits."""
+        # The worst N rows lie in the N groups with the worst rows, so only those limits go into the query.
+        flagged = sorted((key for key in counts if counts[key].outliers), key=lambda key: -counts[key].excess)
+        if not flagged:
+            return []
+        c, cases = self._table.c, []
+        for key in flagged[:WORST_ROWS]:
+            t2, spe = (figure * unit for figure, unit in zip([c.hotelling_t2, c.spe], self._units(key), strict=True))
+            cases.append((self._in_group(counts[key]), sa.case((t2 > spe, t2), else_=spe)))
+        order = [sa.case(*cases, else_=0).desc(), *(c[key] for key in self.keys)]
+        return self._rows(self._select().where(c.is_outlier == sa.true()).order_by(*order).limit(WORST_ROWS))
+
+    def _units(self, key: str) -> list[float]:
+        """One over each limit; 0 where there is none."""
+        c, g = self._model.components, self._model.group_index.get(key)
+        limits = [0, 0] if g is None else [c.t2_limit[g], c.spe_limit[g]]
+        return [float(1 / limit) if limit > 0 else 0.0 for limit in limits]
+
+    def _excess(self, key: str, t2: float, spe: float) -> float:
+        return max(figure * unit for figure, unit in zip([t2, spe], self._units(key), strict=True))
+
+    def _in_group(self, count: Count) -> sa.ColumnElement:
+        tests = [
+            self._table.c[name] == (None if value is None else sa.literal_column(self._db.literal(value)))
+            for name, value in zip(self._groups, count.values, strict=True)
+        ]
+        return sa.and_(self._is_ours, *tests)
+
+    def _keys(self, groups: Sequence[tuple[Any, ...]]) -> list[str]:
+        """Values of the group columns, as the model's group keys."""
+        if not (self._groups and groups):
+            return [""] * len(groups)
+        columns = zip(self._groups, zip(*groups, strict=True), strict=True)
+        labels = Labels.of([pa.array([self._plain(name, value) for value in values]) for name, values in columns])
+        return [labels.values[code] for code in labels.codes]
+
+    def _plain(self, name: str, value: Any) -> Any:
+        """A value as a job would have read it."""
+        kind = self._columns[name].kind
+        if value is None:
+            return None
+        return (
+            bool(value) if kind is Kind.BOOLEAN else str(value) if kind in CARRIED_AS_TEXT - {Kind.DECIMAL} else value
+        )
+
+    @property
+    def _selected(self) -> list[str]:
+        statistics = ["hotelling_t2", "spe", "is_outlier"]
+        return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *self._scores, *statistics, *self._causes]))
+
+    def _select(self) -> sa.Select:
+        return sa.select(*(self._table.c[name] for name in self._selected)).where(self._is_ours)
+
+    def _rows(self, statement: sa.Select) -> list[Row]:
+        names = self._selected
+        found = [dict(zip(names, row, strict=True)) for row in self._db.execute(statement)]
+        groups = self._keys([tuple(row[name] for name in self._groups) for row in found])
+        return [self._row(row, group) for row, group in zip(found, groups, strict=True)]
+
+    def _row(self, row: dict[str, Any], group: str) -> Row:
+        scores = row["scores"] if self._is_array else [row[name] for name in self._scores]
+        return Row(
+            key=tuple(row[name] for name in self.keys),
+            group=group,
+            scores=tuple((json.loads(scores) if isinstance(scores, str) else scores)[:2]),  # a vector comes as text
+            t2=row["hotelling_t2"],
+            spe=row["spe"],
+            is_outlier=bool(row["is_outlier"]),
+            excess=self._excess(group, row["hotelling_t2"], row["spe"]),
+            causes=[row[name] for name in self._causes if row[name] is not None],
+            kept={name: self._plain(name, row[name]) for name in self._kept},
+        )
