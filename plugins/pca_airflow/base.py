@@ -34,7 +34,7 @@ class PCAOperator(BaseOperator):
     spec_class: ClassVar[type[Spec]]
 
     template_ext: Sequence[str] = (".sql",)
-    template_fields_renderers: ClassVar = {"sql": "sql", "parameters": "json", "hook_params": "json"}  # type: ignore[misc]
+    template_fields_renderers: ClassVar = {"sql": "sql", "parameters": "json", "hook_params": "json"}
     ui_color = "#d7e8f7"
 
     _worker: Worker[Result] | None = None
@@ -64,7 +64,7 @@ class PCAOperator(BaseOperator):
         from pca_airflow.worker import Worker
 
         run = _run_of(context)
-        self._worker = worker = Worker(run)
+        self._worker = Worker(run)
         given = {name: getattr(self, name) for name in arguments.of(self.spec_class)}
         connections = hook.parse_connections({name: given.pop(name) for name in arguments.CONNECTIONS})
         given = arguments.with_window(given, self.spec_class, context)
@@ -72,7 +72,7 @@ class PCAOperator(BaseOperator):
         urls = hook.urls(**connections)
         point_to_report = partial(_point_to_report, context, connections, given["registry_schema"])
         try:
-            result = worker.call(partial(getattr(pca_ops, self.job), run=run, **given, **urls))
+            result = self._worker.call(partial(getattr(pca_ops, self.job), run=run, **given, **urls))
         except DriftError as drift:
             point_to_report(drift.result)
             if self.do_xcom_push:

@@ -67,7 +67,8 @@ class PCAHook(BaseHook):
         example = json.dumps({"conn_type": kind, "host": f"/data/warehouse.{kind}"})
         return UserError(
             f"Connection {self.conn_id!r} names no {name} file, so it would open an empty in-memory database. "
-            f"Put the path in its Host field, as in {example}. A URI such as {kind}:////path leaves Host empty."
+            f"Put the path in its Host field, as in {example}."
+            + (" The URI duckdb:////path leaves Host empty." if kind == "duckdb" else "")
         )
 
     def _duckdb(self) -> sa.URL:
@@ -84,8 +85,9 @@ class PCAHook(BaseHook):
         return sa.URL.create("duckdb", database=path, query=_as_query(settings))
 
     def _sqlite(self) -> sa.URL:
-        # Airflow reads sqlite:////path into the schema field, and its own hook accepts that.
-        path = unquote(self._connection.host or self._connection.schema or "").removeprefix("file:").partition("?")[0]
+        # As the provider's hook reads it: a URI's path is split over the host and the schema.
+        host, rest = self._connection.host or "", self._connection.schema
+        path = unquote(f"{host}/{rest.lstrip('/')}" if rest else host).removeprefix("file:").partition("?")[0]
         if path in ("", ":memory:"):
             raise self._no_file("SQLite", "sqlite")
         return sa.URL.create("sqlite", database=path)

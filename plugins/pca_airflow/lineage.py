@@ -25,7 +25,7 @@ def of(result: Result, columns: dict[str, list[str]], urls: dict[str, Any], sql:
     source_url = urls.get("url")
     source = _table(source_url, result.source_schema, result.source_table)
     inputs = [source] if source else _tables_in(sql, source_url)
-    lineage = OperatorLineage(inputs=[Dataset(*table) for table in inputs])
+    lineage: Any = OperatorLineage(inputs=[Dataset(*table) for table in inputs])
     written = _table(urls.get("destination_url", source_url), result.destination_schema, result.destination_table)
     if written:
         facets: dict[str, Any] = {}
