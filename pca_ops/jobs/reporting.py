@@ -20,6 +20,7 @@ class GroupReportSpec(ReportSpec):
 @job(GroupReportSpec, writes=False)
 def render_report(session: Session, spec: GroupReportSpec) -> str:
     """A model version as one self-contained HTML page, which is also written to `output` if that is given."""
+    session.run.progress("Reading", 0, None)  # tells a caller with a deadline that the database has answered
     model = models.load(session.registry, spec.model_name, spec.model_version)
     facts = gather(session.registry, model, spec.destination_table, spec.color_by, spec.group_key)
     session.registry.db.close()  # a job may be waiting for the file

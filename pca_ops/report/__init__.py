@@ -38,7 +38,7 @@ def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for write in (words.counted, words.moment, words.number, words.percent, words.shorten, words.signed, words.text):
-        templates.filters[write.__name__] = write
+    for name in ("counted", "fixed", "moment", "percent", "shorten", "signed", "text"):
+        templates.filters[name] = getattr(words, name)
     templates.filters |= {"whole": "{:,}".format, "checked_time": checked_time}
     return templates

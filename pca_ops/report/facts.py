@@ -83,7 +83,6 @@ def gather(
     current = models.current_version(registry, model.name)
 
     name, claim = _scores_table(registry, model, destination_table)
-    registry.db.run.progress("Reading the scores", 0, None)
     table = ScoresTable(registry.db, name, claim, model, color_by) if name and claim else None
     counts = table.counts() if table else {}
     key, why = (group_key, None) if group_key is not None else _telling_group(model, counts)
@@ -92,7 +91,7 @@ def gather(
     elif table:
         scores = Scores(name, f"The table {name} holds no rows of this version: later runs have replaced them.")
     elif name:
-        scores = Scores(name, f"The scores table {name} no longer exists.")
+        scores = Scores(name, f"The scores table {name} was dropped, or lies outside the model's database.")
     else:
         scores = Scores(None, "No rows have been scored with this version yet.")
     return Facts(
@@ -126,7 +125,9 @@ def _latest(
 def _scores_table(registry: Registry, model: Model, typed: str | None) -> tuple[TableName | None, runs.Claim | None]:
     """The table to show, and its claim if it still exists. Only a table that this model wrote is ever read."""
     claims = runs.claims(registry, model_name=model.name)
-    name = table_to_write(registry.db, typed, "destination_table") if typed else None
+    name = next((claimed for claimed in claims if str(claimed) == typed), None)  # its schema may be gone too
+    if typed and not name:
+        name = table_to_write(registry.db, typed, "destination_table")
     if name and name not in claims:
         hint = suggestion(str(name), map(str, claims))
         raise UserError(f"destination_table: {name} holds no scores of model {model.name!r}. {hint}")

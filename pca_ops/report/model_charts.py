@@ -12,7 +12,7 @@ from pca_ops.report.words import percent, shorten, signed, text
 
 HEAT_MAP_FEATURES, HEAT_MAP_COMPONENTS = 32, 12
 LABELLED_ARROWS, CIRCLE_DOTS = 16, 2000
-RADIUS, LINE_HEIGHT = 142, 15
+RADIUS, LINE_HEIGHT = 138, 15
 
 
 def component_title(facts: Facts, i: int) -> str:
@@ -36,13 +36,12 @@ def scree(facts: Facts) -> Markup:
     totals, width = np.cumsum(ratios).tolist(), (plot.x(1) - plot.x(0)) * (0.7 if k <= 60 else 1)
     hovers = [f"PC{i + 1}: {percent(ratios[i])}, cumulative {percent(totals[i])}" for i in range(k)]
     for i, ratio in enumerate(ratios):
-        box = {"x": plot.x(i + 1) - width / 2, "y": plot.y(ratio), "height": BOTTOM - plot.y(ratio)}
-        plot.add("rect", **box, width=f"{width:.2f}", class_="bar c0", hover=hovers[i])
+        plot.box(plot.x(i + 1) - width / 2, plot.y(ratio), plot.x(i + 1) + width / 2, BOTTOM, "bar c0", hovers[i])
     plot.path([(i + 1, total * top) for i, total in enumerate(totals)], "trace c1")
     for i in range(k) if k <= 40 else [k - 1]:
         plot.dot(i + 1, totals[i] * top, 3.5, "knot c1", hovers[i])
-    above = plot.y(totals[-1] * top) + (20 if totals[-1] > 0.94 else -10)
-    plot.add("text", percent(totals[-1]), x=plot.x(k) + 4, y=above, class_="end note")
+    label_x = min(plot.x(k), plot.right - 18)
+    plot.add("text", percent(totals[-1]), x=label_x, y=plot.y(totals[-1] * top) - 9, class_="middle note")
     return picture(plot.marks, "Scree plot with cumulative variance")
 
 

@@ -136,9 +136,7 @@ def drift(facts: Facts) -> Markup:
     for i, check in enumerate(checks):
         if check["drifted"]:
             about = "Drift: " + ", ".join(shorten(name, 40) for name in check["top_features"][:3])
-            plot.add(
-                "rect", x=plot.x(i) - width / 2, y=TOP, width=width, height=BOTTOM - TOP, class_="band", hover=about
-            )
+            plot.box(plot.x(i) - width / 2, TOP, plot.x(i) + width / 2, BOTTOM, "band", about)
         is_new = i == 0 or check["model_version"] != checks[i - 1]["model_version"]
         if is_new and plot.x(i - 0.5) > last_label + 40:
             last_label = plot.x(i - 0.5)

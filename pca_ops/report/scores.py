@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ WORST_ROWS = 20
 MAX_KEPT = 8  # of the kept columns, how many are tried as the colour
 MAX_CAUSES = 3
 
+_STATISTICS = ("hotelling_t2", "spe", "is_outlier")
 _COMPUTED = re.compile(r"(pc|top_feature)_\d+|scores|hotelling_t2|spe|is_outlier|pca_(note|model_version|run_id)")
 _NO_COLOUR = {Kind.ARRAY, Kind.BINARY, Kind.UUID, *TEMPORAL}
 
@@ -54,6 +55,8 @@ class ScoresTable:
         self._db, self._model = db, model
         relation = db.describe_table(name)
         self._columns = relation.by_name
+        for needed in (*_STATISTICS, VERSION.name):
+            relation.column(needed, "destination_table")
         self._table = db.table(name, self._columns)
         self._groups = [relation.column(column, "group_by").name for column in model.layout.group_by]
         identity = dict.fromkeys([*claim.key_columns, claim.time_column])
@@ -72,7 +75,7 @@ class ScoresTable:
         self._scores = ["scores"] if self._is_array else self._present(["pc_1", "pc_2"])
         self._is_ours = self._table.c[VERSION.name] == model.version
 
-    def _present(self, names: Any) -> list[str]:
+    def _present(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._columns]
 
     def counts(self) -> dict[str, Count]:
@@ -98,7 +101,7 @@ class ScoresTable:
         digits = t2 * 1_000_003.7
         is_drawn = sa.func.abs(digits - sa.func.round(digits)) < SAMPLE_ROWS / count.scored / 2
         drawn = self._rows(rows.where(is_drawn).limit(2 * SAMPLE_ROWS))
-        if SAMPLE_ROWS / 2 < len({row.t2 for row in drawn}) and len(drawn) < 2 * SAMPLE_ROWS:
+        if len({row.t2 for row in drawn}) > SAMPLE_ROWS / 2 and len(drawn) < 2 * SAMPLE_ROWS:
             return drawn
         # Equal rows hash alike, as on rating scales, so draw by position. A fixed stride could fall into step
         # with the table's order; multiples of the golden ratio never do.
@@ -155,8 +158,7 @@ class ScoresTable:
 
     @property
     def _selected(self) -> list[str]:
-        statistics = ["hotelling_t2", "spe", "is_outlier"]
-        return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *self._scores, *statistics, *self._causes]))
+        return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *self._scores, *_STATISTICS, *self._causes]))
 
     def _select(self) -> sa.Select:
         return sa.select(*(self._table.c[name] for name in self._selected)).where(self._is_ours)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from markupsafe import Markup, escape
 
 from pca_ops.report.words import number
@@ -36,6 +35,14 @@ def round_step(least: float) -> float:
     return next(m * power for m in (1, 2, 5, 10) if m * power >= least * (1 - 1e-9))
 
 
+def compact(value: float) -> str:
+    """A tick's label, short enough for the margin."""
+    for size, letter in ((1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < 1000 * size:
+            return number(value / size) + letter
+    return number(value)
+
+
 @dataclass(frozen=True)
 class Axis:
     """Linear; with a `knee`, logarithmic beyond it, so that one wild row can't squash all the others."""
@@ -45,37 +52,48 @@ class Axis:
     high: float
     knee: float | None = None
     ticks: Ticks | None = None
-    label: Callable[[float], str] = number
+    label: Callable[[float], str] = compact
 
     @classmethod
     def around(cls, title: str, values: Iterable[float], usual: float, **more: Any) -> "Axis":
         """An axis for 0 and these values, most of which lie within `usual` of 0."""
-        points = np.array([0.0, *values])
-        low, high = float(points.min()), float(points.max())
+        points = [0.0, *values]
+        low, high = min(points), max(points)
         if low == high:
             return cls(title, 0, 1, **more)
-        knee = usual / 2 if usual > 0 and max(high, -low) > 4 * usual else None
-        ends = np.arcsinh([low / knee, high / knee]) if knee else np.array([low, high])
-        ends += 0.04 * np.ptp(ends) * np.array([-(low < 0), 1])
-        low, high = (np.sinh(ends) * knee if knee else ends).tolist()
+        if not 0 < 5 * usual < max(high, -low):
+            margin = 0.04 * (high - low)
+            return cls(title, low - margin * (low < 0), high + margin, **more)
+        knee = round_step(usual / 4) * math.ceil(1.3 * usual / round_step(usual / 4))
+        low, high = (end * 1.1 * max(abs(end) / knee, 1) ** 0.1 for end in (low, high))
         return cls(title, low, high, knee, **more)
 
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1."""
-        at, low, high = (math.asinh(v / self.knee) if self.knee else v for v in (value, self.low, self.high))
+        at, low, high = map(self._bent, (value, self.low, self.high))
         return float((at - low) / (high - low))
+
+    def _bent(self, value: float) -> float:
+        if not self.knee or abs(value) <= self.knee:
+            return value
+        beyond = math.log(abs(value) / self.knee) / math.log(max(self.high, -self.low) / self.knee)
+        return math.copysign(self.knee * (1 + 0.7 * beyond), value)
+
+    def far_spans(self) -> list[tuple[float, float]]:
+        """The logarithmic stretches."""
+        spans = [(self.low, -self.knee), (self.knee, self.high)] if self.knee else []
+        return [(start, end) for start, end in spans if start < end]
 
     def marks(self) -> Ticks:
         if self.ticks is not None:
             return self.ticks
-        if not self.knee:
-            step = round_step((self.high - self.low) / 7)
-            steps = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-            return [(i * step, self.label(i * step)) for i in steps]
-        powers = range(math.floor(math.log10(self.knee)), math.ceil(math.log10(max(self.high, -self.low))) + 1)
-        chosen = [0.0]
-        for value in (sign * m * 10.0**power for m in (1, 5, 2) for power in powers for sign in (1, -1)):
-            if self.low <= value <= self.high and all(abs(self.share(value) - self.share(v)) > 0.11 for v in chosen):
+        low, high = (max(self.low, -self.knee), min(self.high, self.knee)) if self.knee else (self.low, self.high)
+        step = round_step((high - low) / (4 if self.knee else 7))
+        chosen = [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        powers = range(math.floor(math.log10(step)), math.ceil(math.log10(max(self.high, -self.low))))
+        for value in (sign * m * 10.0**power for m in (1, 5, 2) for power in reversed(powers) for sign in (1, -1)):
+            is_far = any(start <= value <= end for start, end in self.far_spans())
+            if is_far and all(abs(self.share(value) - self.share(other)) > 0.08 for other in chosen):
                 chosen.append(value)
         return [(value, self.label(value)) for value in chosen]
 
@@ -86,6 +104,10 @@ class Plot:
     def __init__(self, across: Axis, up: Axis, *, margin: int = 18, upright_grid: bool = True) -> None:
         self.across, self.up, self.right = across, up, WIDTH - margin
         self.marks: list[Markup] = []
+        for start, end in across.far_spans():
+            self.box(self.x(start), TOP, self.x(end), BOTTOM, "far")
+        for start, end in up.far_spans():
+            self.box(LEFT, self.y(end), self.right, self.y(start), "far")
         for value, label in up.marks():
             self.level(value, "zero" if value == 0 else "grid")
             self.add("text", label, x=LEFT - 8, y=self.y(value) + 4, class_="end")
@@ -105,6 +127,10 @@ class Plot:
     def add(self, name: str, content: Any = "", **attributes: Any) -> None:
         self.marks.append(tag(name, content, **attributes))
 
+    def box(self, left: float, top: float, right: float, bottom: float, style: str, hover: str | None = None) -> None:
+        """Its edges are in the picture's units."""
+        self.add("rect", x=left, y=top, width=right - left, height=bottom - top, class_=style, hover=hover)
+
     def side_title(self, title: str, x: int) -> None:
         self.add("text", title, transform=f"translate({x} {(TOP + BOTTOM) / 2}) rotate(-90)", class_="middle axis")
 
@@ -122,4 +148,4 @@ class Plot:
 
 
 def _titled(axis: Axis) -> str:
-    return f"{axis.title} · log scale far from 0" if axis.knee else axis.title
+    return f"{axis.title} · log scale where shaded" if axis.knee else axis.title

@@ -19,6 +19,11 @@ def number(value: float) -> str:
     return text.replace("e-0", "e-").replace("-", "−")
 
 
+def fixed(value: float) -> str:
+    """For a column of figures, whose decimal points should line up."""
+    return f"{value:,.2f}" if 0.1 <= value < 1e5 else number(value)
+
+
 def signed(value: float) -> str:
     return f"{round(value, 2) + 0.0:+.2f}".replace("-", "−")
 
