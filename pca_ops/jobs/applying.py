@@ -41,7 +41,6 @@ def _write_results(session: Session, spec: TransformSpec | ReconstructSpec) -> R
         table = ResultsTable(session, spec, plan, model.n_components)
         rows = plan.rows(session)
         output = rows.map(table.step(model))
-        plan.check_missing(output.totals)
         with session.commit(table.name):
             # Otherwise these rows could overwrite the newer ones of a job that committed while we read.
             if models.require_version(session.registry, spec.model_name, spec.model_version) == model.version:

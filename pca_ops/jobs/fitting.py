@@ -36,6 +36,5 @@ def fit_transform(session: Session, spec: FitTransformSpec) -> Result:
     with session.commit(table.name):
         new = next_version(session, spec, plan, summary, rows)
         output = rows.map(table.step(new.model))
-        written = table.publish(new.model, output)
-        new.save(session)
+        written = table.publish(new.model, output, new)
         return session.record(**plan.figures(output.totals), **new.figures(), **written)

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import sqlalchemy as sa
-
 from pca_ops.jobs.session import Session, job
 from pca_ops.model import Model
-from pca_ops.publish.target import VERSION
-from pca_ops.registry import models, runs, windows
+from pca_ops.publish.switch import cited_versions
+from pca_ops.registry import models, windows
 from pca_ops.result import Result
 from pca_ops.spec import ListSpec, LoadSpec, PromoteSpec, PruneSpec
 
@@ -48,7 +46,8 @@ def prune(session: Session, spec: PruneSpec) -> dict[str, Any]:
     registry, name = session.registry, spec.model_name
     with session.commit():
         stored = models.versions(registry, name) or [models.require_version(registry, name, None)]
-        needed = {*stored[-spec.keep :], models.current_version(registry, name), *_cited_versions(session)}
+        cited = cited_versions(registry, name, session.destination)
+        needed = {*stored[-spec.keep :], models.current_version(registry, name), *cited}
         removed = [version for version in stored if version not in needed]
         if removed:
             models.delete(registry, name, removed)
@@ -60,11 +59,3 @@ def prune(session: Session, spec: PruneSpec) -> dict[str, Any]:
             if all(start and window.end <= start for start in starts):
                 windows.delete(registry, name, window)
     return {"model_name": name, "removed": removed, "kept": [version for version in stored if version in needed]}
-
-
-def _cited_versions(session: Session) -> set[int]:
-    db, cited = session.destination, set()
-    for table in runs.claims(session.registry, model_name=session.model_name):
-        if db.exists(table) and VERSION.name in db.describe_table(table).by_name:
-            cited.update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
-    return cited

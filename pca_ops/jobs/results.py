@@ -7,9 +7,12 @@ from typing import Any
 from pca_ops.errors import UserError
 from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.session import Session
+from pca_ops.jobs.version import NewVersion
 from pca_ops.model import Model
 from pca_ops.publish import guards, publish
+from pca_ops.publish.switch import Publication, Switching
 from pca_ops.publish.target import ARRAY_SCORES, FEATURES, SCORES, Target
+from pca_ops.registry import models
 from pca_ops.spec.arguments import ScoreColumns, Writing
 from pca_ops.steps.scores import Outputs, Reconstruction, Scores
 from pca_ops.warehouse.lookup import table_to_write
@@ -26,6 +29,8 @@ class ResultsTable:
         self._scores = spec if isinstance(spec, ScoreColumns) else None
         db, relation = session.destination, plan.selection.relation
         self.name = table_to_write(db, spec.destination_table, "destination_table")
+        if isinstance(db, Switching):
+            self.name = db.view_name(self.name)
         if (self.name, db.label) == (relation.table, session.source.label):
             raise UserError(f"destination_table {self.name} is the source, and is untouched. Choose another name.")
         self._target = Target(
@@ -56,10 +61,17 @@ class ResultsTable:
             return Scores(model, inputs, carried, self._scores.top_contributors, self._scores.scores_as == "array")
         return Reconstruction(model, inputs, carried)
 
-    def publish(self, model: Model, output: Output) -> dict[str, Any]:
-        """Write the rows, and return what a result says of them."""
+    def publish(self, model: Model, output: Output, new: NewVersion | None = None) -> dict[str, Any]:
+        """Write the rows, with their version if it is new, and return what a result says of them."""
         session, target = self._session, replace(self._target, computed=self._computed(model.n_components))
-        publish(session.registry, target, output, model.version, session.run_id)
+        if isinstance(target.db, Switching):
+            self._switch(target, model, output, new)
+        else:
+            if not new:  # a fit has checked its own
+                self._plan.check_missing(output.totals)
+            publish(session.registry, target, output, model.version, session.run_id)
+            if new:
+                new.save(session)
         inputs = [column.name for column in self._plan.selection.numbers] + list(self._plan.inputs.categories)
         session.run.lineage = {c.name: [c.name] for c in target.carried} | {c.name: inputs for c in target.computed}
         return {
@@ -68,6 +80,18 @@ class ResultsTable:
             "rows_written": output.n_rows,
             "outliers": output.totals.outliers if self._scores else None,
         }
+
+    def _switch(self, target: Target, model: Model, output: Output, new: NewVersion | None) -> None:
+        session = self._session
+        publication = Publication(session.registry, target, model.version, session.run_id)
+        publication.stage(output, self._plan.check_missing)
+        if new:  # before any row cites it, and not yet current
+            replace(new, promoted=False).save(session)
+        publication.announce(session.run, self._plan.source)
+        session.commit_so_far(self.name)
+        publication.switch()
+        if new and new.promoted:
+            models.set_current(session.registry, model.name, model.version)
 
     def _computed(self, n_components: int) -> Sequence[Column]:
         db, layout, numbers = (self._session.destination, self._plan.inputs.layout, self._plan.selection.numbers)

@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 
 from pca_ops import warehouse
 from pca_ops.errors import ArgumentError, DriftError
+from pca_ops.publish import pending
 from pca_ops.registry import Registry, runs
 from pca_ops.result import Result
 from pca_ops.run import Run
+from pca_ops.spec import PruneSpec
 from pca_ops.spec.arguments import Databases, Writing
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import TableName
@@ -43,16 +45,37 @@ class Session:
     resources: ExitStack  # closed before the databases are
     started: float
     run_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    _transaction: ExitStack = field(default_factory=ExitStack)
 
     @contextmanager
     def commit(self, table: TableName | None = None) -> Iterator[None]:
         """All that is written inside commits together. Jobs on one model, or one table, take turns here."""
-        with self.registry.db.transaction():
-            self.registry.lock(f"model {self.model_name!r}")
-            if table:
-                self.registry.lock(f"table {str(table).casefold()!r}")
+        with self._transaction:
+            self._take_turn(table)
             self.stop_if_committed()
             yield
+
+    def commit_so_far(self, table: TableName) -> None:
+        """Go on in a new transaction. Only a pending run keeps other jobs out in between."""
+        self._transaction.close()
+        self._lock(table)
+
+    def _lock(self, table: TableName | None) -> None:
+        self._transaction.enter_context(self.registry.db.transaction())
+        self.registry.lock(f"model {self.model_name!r}")
+        if table:
+            self.registry.lock(f"table {str(table).casefold()!r}")
+
+    def _take_turn(self, table: TableName | None) -> None:
+        first_seen: dict[str, float] = {}
+        self._lock(table)
+        while other := pending.holder(self.registry, self.model_name):
+            if time.monotonic() - first_seen.setdefault(other, time.monotonic()) > pending.GRACE_SECONDS:
+                pending.expire(self.registry, self.model_name, other)
+            else:
+                self._transaction.close()
+                self.run.sleep(0.5)
+                self._lock(table)
 
     def stop_if_committed(self) -> None:
         if earlier := runs.committed_try(self.registry, self.model_name, self.run):
@@ -118,9 +141,10 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
     destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
     registry = urls.get("registry_url", destination)
-    destination = destination if isinstance(spec, Writing) else registry
+    if not (isinstance(spec, Writing) or (isinstance(spec, PruneSpec) and warehouse.is_cluster(destination))):
+        destination = registry
     source = urls["url"] if has_source else registry
-    warehouse.check_roles(source, destination, registry)
+    warehouse.check_roles(source, destination, registry, moves_rows=isinstance(spec, Writing))
     written = [*([destination, registry] if writes else []), *([source] if getattr(spec, "view", None) else [])]
 
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The one way that rows reach a table. It runs inside the job's transaction, under the table's lock.
+"""How rows reach a table: inside the job's transaction, under the table's lock. `switch` does without one.
 
 Rows are deleted and inserted, never swapped or truncated: a reader sees the old rows or the new, and
 the table's views, grants and indexes stay.
@@ -31,15 +31,7 @@ def publish(registry: Registry, target: Target, output: Output, version: int, ru
         stage = db.stage(target.row_columns, output.batches)
         guards.check_unique(target, stage)
 
-    one_version = target.merging or target.content == ARRAY_SCORES
-    time_name = target.time_column.name if target.time_column else None
-    claim = runs.Claim(
-        target.model_name,
-        target.content,
-        [column.name for column in target.keys],
-        time_name if not kept or kept.time_column == time_name else None,
-        version if not kept or kept.only_version == version or one_version else None,
-    )
+    claim = claim_for(target, kept, version)
     registry.prepare()
     if not existing:
         runs.claim(registry, target.table, claim)  # first, as CREATE may commit by itself
@@ -55,11 +47,27 @@ def publish(registry: Registry, target: Target, output: Output, version: int, ru
         _merge(target, stage, stamps, stale, may_repeat=kept.time_column is not None)
     else:
         _replace(target, stage, output, stamps, deleting=existing is not None)
-    if kept and one_version and kept.only_version != version:
+    if kept and holds_one_version(target) and kept.only_version != version:
         guards.check_one_version(target, version)
     if not (existing or stage):
         _ensure_index(target)  # quicker to build once the rows are in
     runs.claim(registry, target.table, claim)
+
+
+def holds_one_version(target: Target) -> bool:
+    return target.merging or target.content == ARRAY_SCORES
+
+
+def claim_for(target: Target, kept: runs.Claim | None, version: int) -> runs.Claim:
+    """What will hold of the table, where `kept` holds of the rows that stay."""
+    time_name = target.time_column.name if target.time_column else None
+    return runs.Claim(
+        target.model_name,
+        target.content,
+        [column.name for column in target.keys],
+        time_name if not kept or kept.time_column == time_name else None,
+        version if not kept or kept.only_version == version or holds_one_version(target) else None,
+    )
 
 
 def _ensure_index(target: Target) -> None:
