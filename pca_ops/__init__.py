@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pca_ops.errors import DriftError, PCAError, TransientError, UserError
     from pca_ops.jobs import (
         check_drift,
+        export_sql,
         fit,
         fit_transform,
         list_models,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         promote,
         prune,
         reconstruct,
+        render_report,
         transform,
     )
     from pca_ops.model import Model
@@ -32,6 +34,7 @@ __all__ = [
     "TransientError",
     "UserError",
     "check_drift",
+    "export_sql",
     "fit",
     "fit_transform",
     "list_models",
@@ -39,6 +42,7 @@ __all__ = [
     "promote",
     "prune",
     "reconstruct",
+    "render_report",
     "transform",
 ]
 

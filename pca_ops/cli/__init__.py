@@ -51,13 +51,14 @@ def _option(field: Field) -> inspect.Parameter:
 def _callback(name: str, command: Command) -> Callable[..., None]:
     def callback(as_json: bool, **arguments: Any) -> None:
         for key, value in arguments.items():
-            if isinstance(value, list) and len(value) < 2:  # an option given twice is a list already
-                arguments[key] = next(iter(value), None)
+            if isinstance(value, list):  # an option for a list may be given more than once
+                arguments[key] = [name for each in value for name in _names(key, each)]
         try:
             command.spec.parse(**arguments)  # before the slow imports
-            display.show(name, _run(command.job, arguments), as_json=as_json)
+            display.show(name, _run(command.job, arguments), arguments, as_json=as_json)
         except DriftError as error:
-            display.show(name, error.result, as_json=as_json)
+            display.show(name, error.result, arguments, as_json=as_json)
+            print(f"Error: {error}", file=sys.stderr)
             raise typer.Exit(DRIFTED) from None
         except PCAError as error:
             print(f"Error: {error}", file=sys.stderr)
@@ -67,6 +68,13 @@ def _callback(name: str, command: Command) -> Callable[..., None]:
     last = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=as_json, annotation=bool)
     callback.__signature__ = inspect.Signature([*map(_option, fields(command.spec)), last])  # type: ignore[attr-defined]
     return callback
+
+
+def _names(option: str, typed: str) -> tuple[str, ...]:
+    try:
+        return () if values.is_blank(typed) else values.names(typed)
+    except ValueError as expected:
+        raise typer.BadParameter(f"{option} must be {expected}, not {typed!r}.") from None
 
 
 def _run(job: str, arguments: dict[str, Any]) -> Any:

@@ -49,6 +49,15 @@ COMMANDS = {
     ),
     "models": Command("list_models", spec.ListSpec, "List the models in a registry.", "--url duckdb:///wh.duckdb"),
     "show": Command("load_model", spec.LoadSpec, "Show a model's variance table and top loadings.", _SENSORS),
+    "report": Command(
+        "render_report", spec.ReportSpec, "Write a model's report as one HTML page.", f"{_SENSORS} --output report.html"
+    ),
+    "export-sql": Command(
+        "export_sql",
+        spec.ExportSpec,
+        "Print the model as one SELECT, or create it as a view.",
+        f"{_READINGS} --view live_scores",
+    ),
     "prune": Command(
         "prune", spec.PruneSpec, "Remove old versions that are neither current nor cited.", f"{_SENSORS} --keep 5"
     ),

@@ -51,7 +51,14 @@ def _with_bars() -> Iterator[Run]:
         yield Run(on_progress=advance)
 
 
-def show(command: str, outcome: Any, *, as_json: bool) -> None:
+def show(command: str, outcome: Any, arguments: dict[str, Any], *, as_json: bool) -> None:
+    if isinstance(outcome, str):  # a query or a page, which may have been put somewhere already
+        name, place = ("sql", "view") if command == "export-sql" else ("html", "output")
+        if arguments[place]:
+            print(json.dumps({place: arguments[place]}) if as_json else f"Created {arguments[place]}.")
+        else:
+            print(json.dumps({name: outcome}) if as_json else outcome)
+        return
     if isinstance(outcome, Result):
         print(json.dumps(outcome.as_dict()) if as_json else outcome.summary())
         return

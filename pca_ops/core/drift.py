@@ -74,20 +74,29 @@ def assess(model: Components, sums: DriftSums, max_ratio: float) -> Drift:
     shrunk = _shrunk(model, spread, n, max_ratio)
     drifted = judged & ((excess > 1).any(axis=1) | shrunk.any(axis=1))
 
-    # A faulty feature raises its neighbours' residuals too. So those that moved themselves come first,
-    # and the rest in the order of their contribution to SPE.
-    own, residual = excess[:, 2 : 2 + p], excess[:, 2 + p :]
-    moved = np.where(shrunk, divide(model.variance, spread**2 + 1e-9 * model.variance), own * (own > 1))
-    gain = np.maximum(mean - expected, 0)[:, 2 + p :] * np.maximum(contribution_weight(model), 1)
-    gain = np.where(model.spe_limit[:, None] > 0, gain, divide(mean, expected)[:, 2 : 2 + p])
-    gain = divide(gain, gain.max(axis=1, keepdims=True))
-    blame = np.where(moved > 0, 1 + moved, gain * ((residual > 1) | (gain > 0.5)))[drifted].sum(axis=0)
+    blame = _blame(model, mean, expected, excess, np.where(shrunk, spread, np.inf))[drifted].sum(axis=0)
 
     def ratio(figure: int) -> float | None:
         weight = sums.count * (expected[:, figure] > 0)
         return float(divide(mean, expected)[:, figure] @ weight / weight.sum()) if weight.any() else None
 
     return Drift(drifted, ratio(0), ratio(1), np.argsort(-blame, kind="stable")[: np.count_nonzero(blame)], judged)
+
+
+def _blame(model: Components, mean: Floats, expected: Floats, excess: Floats, shrunken_spread: Floats) -> Floats:
+    """How much each feature is behind its group's drift; 0 for one that isn't.
+
+    A faulty feature raises its neighbours' residuals too. So those that moved themselves come first, and
+    the rest in the order of their contribution to SPE.
+    """
+    own, residual = np.hsplit(excess[:, 2:], 2)
+    moved = np.maximum(own * (own > 1), divide(model.variance, shrunken_spread**2 + 1e-9 * model.variance))
+    grown = np.hsplit(np.maximum(mean - expected, 0)[:, 2:], 2)
+    gain = np.where(model.spe_limit[:, None] > 0, grown[1] * np.maximum(contribution_weight(model), 1), grown[0])
+    gain = divide(gain, gain.max(axis=1, keepdims=True))
+    # Where only T² or SPE crossed its line, name the features that grew most.
+    crossed = ((moved > 0) | (residual > 1)).any(axis=1, keepdims=True)
+    return np.where(moved > 0, 1 + moved, np.where(crossed, (gain + 1e-9) * (residual > 1), gain * (gain > 0.5)))
 
 
 def _expected(model: Components) -> Floats:

@@ -149,9 +149,6 @@ def _plan(
     # A job that writes no rows reads the keys only to name a faulty row.
     carried = _distinct([*(copied if isinstance(spec, Writing) else [*keys, *groups]), *categories])
     selection = replace(rows, numbers=numbers, carried=carried, keys=[key.name for key in keys])
-    # Groups need many rows at a time to share the work on each; indicators multiply a chunk's size.
-    values = CHUNK_VALUES * (3 if groups else 1)
-    chunk_rows = min(max(values // max(selection.width, 1), 2048), 8192 if categories else 131_072)
     inputs = Inputs(
         layout=layout,
         keys=selection.keys,
@@ -163,13 +160,19 @@ def _plan(
     identity = list(table) if table else " ".join(rows.relation.sql.split())
     return Plan(
         spec=spec,
-        selection=replace(selection, chunk_rows=chunk_rows),
+        selection=replace(selection, chunk_rows=_chunk_rows(selection.width, layout)),
         inputs=inputs,
         keys=keys,
         copied=copied,
         source=str(table) if table else query.without_strings(str(spec.sql), db.backslash_escapes),
         source_digest=_digest([place, identity]),
     )
+
+
+def _chunk_rows(width: int, layout: Layout) -> int:
+    """Groups need many rows at a time to share the work on each, and indicators multiply a chunk's size."""
+    values = CHUNK_VALUES * (3 if layout.group_by else 1)
+    return min(max(values // max(width, 1), 2048), 8192 if layout.levels else 131_072)
 
 
 def _source_rows(session: Session, spec: Reading) -> Selection:

@@ -1,0 +1,123 @@
+"""The few expressions that differ between databases when a calculation is written out as SQL."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pca_ops.errors import UserError
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.schema import TEMPORAL, Column, Kind
+
+
+class Layer(NamedTuple):
+    """Named values, computed once for each row from those of the layers below."""
+
+    values: Mapping[str, str]
+    passes_on: Sequence[str] = ()  # from below, for the layers above
+
+
+class Expressions:
+    """DuckDB's, which the others vary."""
+
+    # Keeps the planner from pasting a layer's expressions into every use and filter, which multiplies the work.
+    fence = " OFFSET 0"
+
+    def __init__(self, db: Warehouse) -> None:
+        self.db = db
+
+    def double(self, column: Column) -> str:
+        """The column as a double. Blank text is NULL, and other text is never 0."""
+        field = self.db.field(column)
+        return self._cast(f"NULLIF(TRIM({field}), '')" if column.kind is Kind.TEXT else field)
+
+    def _cast(self, value: str) -> str:
+        return f"CAST({value} AS DOUBLE)"
+
+    def element(self, column: Column, index: int) -> str:
+        """NULL throughout an array of the wrong length."""
+        return (
+            f"CASE WHEN {self.db.array_length(column)} = {column.size} THEN {self._cast(self._item(column, index))} END"
+        )
+
+    def _item(self, column: Column, index: int) -> str:
+        return f"{self.db.field(column)}[{index}]"
+
+    def text(self, column: Column) -> str:
+        """The column as text that compares exactly."""
+        return f"CAST({self.db.field(column)} AS VARCHAR)"
+
+    def equals(self, column: Column, label: str | None) -> str:
+        """The condition that the column has the value which this text stands for."""
+        field = self.db.field(column)
+        if label is None:
+            return f"{field} IS NULL"
+        if column.kind is Kind.BOOLEAN:
+            return field if label in ("true", "1") else f"NOT {field}"
+        if column.kind is Kind.FLOAT:
+            return f"{self.double(column)} = {self._cast(self.db.literal(label))}"
+        return f"{field if column.kind in TEMPORAL else self.text(column)} = {self.db.literal(label)}"
+
+    def select(
+        self, source: str, copied: Mapping[str, Column], layers: Sequence[Layer], final: Mapping[str, str]
+    ) -> str:
+        """One SELECT of the `copied` columns of the source, then the `final` values."""
+        aliases = [f"pca_c{i}" for i in range(len(copied))]
+        below, taken = (
+            f"{source} src",
+            [f"{self.db.field(c)} AS {a}" for c, a in zip(copied.values(), aliases, strict=True)],
+        )
+        for depth, layer in enumerate(layers):
+            below = f"(\nSELECT {_listed([*taken, *layer.passes_on], layer.values)}\nFROM {below}{self.fence}\n) pca_{depth}"
+            taken = aliases
+        shown = [f"{alias} AS {self.db.quote(name)}" for alias, name in zip(aliases, copied, strict=True)]
+        return f"SELECT {_listed(shown, final)}\nFROM {below}"
+
+
+class PostgreSQL(Expressions):
+    def _cast(self, value: str) -> str:
+        return f"CAST({value} AS float8)"
+
+    def double(self, column: Column) -> str:
+        through = "int" if column.kind is Kind.BOOLEAN else "numeric" if column.native == "money" else None
+        return self._cast(f"{self.db.field(column)}::{through}") if through else super().double(column)
+
+    def _item(self, column: Column, index: int) -> str:
+        field = self.db.field(column)
+        return f"{field}[{index}]" if str(column.native).endswith("]") else f"({field}::real[])[{index}]"
+
+
+class SQLite(Expressions):
+    fence = " LIMIT -1 OFFSET 0"
+
+    def double(self, column: Column) -> str:
+        # The comparison converts text only if all of it is a number. A bare CAST makes 0 of the rest.
+        field = self.db.field(column)
+        return f"CASE WHEN CAST({field} AS NUMERIC) = {field} THEN CAST({field} AS REAL) END"
+
+    def text(self, column: Column) -> str:
+        return f"{super().text(column)} COLLATE BINARY"
+
+
+class MariaDB(Expressions):
+    fence = " LIMIT 18446744073709551615"
+
+    def double(self, column: Column) -> str:
+        field = self.db.field(column)
+        if column.kind is not Kind.TEXT:
+            return self._cast(field)
+        return f"CASE WHEN {field} REGEXP '^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$' THEN {self._cast(field)} END"
+
+    def text(self, column: Column) -> str:
+        return f"CAST(CONVERT({self.db.field(column)} USING utf8mb4) AS BINARY)"
+
+
+def expressions_for(db: Warehouse) -> Expressions:
+    known = {"DuckDB": Expressions, "PostgreSQL": PostgreSQL, "SQLite": SQLite, "MariaDB": MariaDB}
+    if db.name not in known:
+        raise UserError(
+            f"A model can be written as SQL for {', '.join(known)}, but not {db.name}. Use transform there."
+        )
+    return known[db.name](db)
+
+
+def _listed(plain: Sequence[str], named: Mapping[str, str]) -> str:
+    return ",\n  ".join([*plain, *(f"{expression} AS {name}" for name, expression in named.items())])
