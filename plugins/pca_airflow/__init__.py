@@ -1,6 +1,10 @@
 """PCA as a step of an Airflow DAG. Start with `pca_airflow.operators`."""
 
+from importlib.util import find_spec
 from typing import Any
+
+if find_spec("airflow") is None:
+    raise ModuleNotFoundError("pca_airflow needs Airflow. Install it: pip install 'pca-ops[airflow]'", name="airflow")
 
 
 def get_provider_info() -> dict[str, Any]:

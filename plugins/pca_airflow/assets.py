@@ -31,9 +31,10 @@ EVENT_FIELDS = (
 def scores_asset(conn_id: str, table: str) -> Asset:
     """The asset that an operator updates when it writes `table`, spelled as in its `destination_table`.
 
-    It is named by connection id because the host is unknown while a DAG is parsed.
+    It is named by connection id because the host is unknown while a DAG is parsed. Under any scheme but x-,
+    Airflow would load every provider to check the URI.
     """
-    return Asset(f"pca://{quote(conn_id.strip(), safe='')}/{quote(table.strip(), safe='')}")
+    return Asset(f"x-pca://{quote(conn_id.strip(), safe='')}/{quote(table.strip(), safe='')}")
 
 
 def outlet(conn_id: Any, table: Any) -> Asset | AssetAlias:
