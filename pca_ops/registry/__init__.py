@@ -8,7 +8,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from pca_ops.errors import UserError
-from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, Migration, columns_of
+from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of
 from pca_ops.spec.values import instant
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.lookup import find_schema
@@ -30,8 +30,8 @@ class Registry:
 
     def __init__(self, db: Warehouse, schema: str | None) -> None:
         self.db, self.schema = db, find_schema(db, schema, "registry_schema")
-        self._ready = False
-        if 0 < self._format() < len(MIGRATIONS):
+        self._found = 0  # the format, as last seen
+        if 0 < self._format() < len(MIGRATIONS) and db.writable:  # a reader takes an older format as it is
             with db.transaction():
                 self.prepare()
 
@@ -44,17 +44,18 @@ class Registry:
     def _format(self) -> int:
         found = 0
         if self.db.exists(self.name(FORMAT_TABLE)):
+            self._check_ours(FORMAT_TABLE, columns_of(FORMAT_TABLE))
             found = self.db.values(sa.select(sa.func.max(self.table(FORMAT_TABLE).c.version)))[0] or 0
         if found > len(MIGRATIONS):
             raise UserError(
                 f"The registry in {self.db.label} has format {found}, and this release of pca-ops knows formats "
                 f"up to {len(MIGRATIONS)}. Upgrade pca-ops; nothing was changed."
             )
-        self._ready = found == len(MIGRATIONS)
+        self._found = found
         return found
 
     def exists(self) -> bool:
-        return self._ready or self._format() > 0
+        return bool(self._found or self._format())
 
     def lock(self, name: str) -> None:
         """Keep out every other job that asks for this name, to the end of the transaction."""
@@ -66,27 +67,34 @@ class Registry:
 
     def prepare(self) -> None:
         """Create or migrate the tables, inside the open transaction."""
-        if self._ready or self._format() == len(MIGRATIONS):
+        if self._found == len(MIGRATIONS) or self._format() == len(MIGRATIONS):
             return
         self.db.lock(f"the registry in {self.schema}")
         for number in range(self._format() + 1, len(MIGRATIONS) + 1):
-            self._apply(MIGRATIONS[number - 1])
+            self._apply(number)
             self.db.execute(sa.delete(self.table(FORMAT_TABLE)))
             self.insert(FORMAT_TABLE, {"version": [number]})
-        self._ready = True
+        self._found = len(MIGRATIONS)
 
-    def _apply(self, migration: Migration) -> None:
-        db, present = self.db, self.db.tables(self.schema)
+    def _check_ours(self, table: str, columns: Sequence[Column]) -> None:
+        if list(self.db.describe_table(self.name(table)).by_name) != [column.name for column in columns]:
+            raise UserError(
+                f"The table {self.name(table)} has a name that the registry needs, and isn't the registry's. "
+                "It is untouched. Set registry_schema to another schema, or rename the table."
+            )
+
+    def _apply(self, number: int) -> None:
+        db, present, migration = self.db, self.db.tables(self.schema), MIGRATIONS[number - 1]
+        # Before any DDL, which may not roll back. What an interrupted try created has exactly our columns.
+        new = {table: columns for table, columns in migration.columns.items() if not columns_of(table, number - 1)}
+        for table, columns in (new | {v: columns_of(t, number) for v, t in migration.current_views.items()}).items():
+            if table in present:
+                self._check_ours(table, columns)
         for table, columns in migration.columns.items():
             if table not in present:
                 db.create_table(self.name(table), columns)
                 continue
-            found, ours = db.describe_table(self.name(table)).by_name, columns_of(table)
-            if list(found)[:2] != [column.name for column in ours][:2]:
-                raise UserError(
-                    f"The table {self.name(table)} has a name that the registry needs, and isn't the registry's. "
-                    "It is untouched. Set registry_schema to another schema, or rename the table."
-                )
+            found = db.describe_table(self.name(table)).by_name
             for column in columns:
                 if column.name not in found:
                     db.add_column(self.name(table), column)
@@ -95,17 +103,18 @@ class Registry:
         for view, table in migration.current_views.items():
             rows, models = self.table(table), self.table("pca_models")
             is_current = (models.c.model_name == rows.c.model_name) & (models.c.current_version == rows.c.model_version)
-            shown = (rows.c[column.name] for column in migration.columns[table])
+            shown = (rows.c[column.name] for column in columns_of(table, number))
             if view not in present:
                 db.create_view(self.name(view), db.render(sa.select(*shown).join_from(rows, models, is_current)))
 
     def select(self, table: str, columns: Iterable[str] = (), **equal: Any) -> list[dict[str, Any]]:
         """Rows as dicts with Python's own types. Each keyword is a column and the value that it must have."""
-        if not self.exists():
+        if not (self.exists() and (stored := columns_of(table, self._found))):
             return []
         wanted = [_column(table, name) for name in columns] or columns_of(table)
         source = self.table(table)
-        rows = self.db.execute(sa.select(*(source.c[c.name] for c in wanted)).where(*self._where(source, equal)))
+        cells = (source.c[c.name] if c in stored else sa.null().label(c.name) for c in wanted)
+        rows = self.db.execute(sa.select(*cells).select_from(source).where(*self._where(source, equal)))
         decoders = [_DECODE.get(column.kind, lambda value: value) for column in wanted]
         return [
             {c.name: None if v is None else decode(v) for c, decode, v in zip(wanted, decoders, row, strict=True)}

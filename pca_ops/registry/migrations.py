@@ -95,8 +95,8 @@ _FIRST = Migration(
 MIGRATIONS = [_FIRST]  # format N is the first N of these
 
 
-def columns_of(table: str) -> list[Column]:
-    return [column for migration in MIGRATIONS for column in migration.columns.get(table, ())]
+def columns_of(table: str, in_format: int | None = None) -> list[Column]:
+    return [column for migration in MIGRATIONS[:in_format] for column in migration.columns.get(table, ())]
 
 
 def reserved_names() -> set[str]:

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import duckdb
 import pandas as pd
+import pytest
 import sqlalchemy as sa
 
 import pca_ops
@@ -41,6 +42,7 @@ class Database:
 
         session = "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT,STRICT_ALL_TABLES'"
         place = {"host": url.host, "port": url.port, "user": url.username, "database": url.database}
+        place |= {"ssl_ca": url.query["ssl_ca"]} if "ssl_ca" in url.query else {}
         return pymysql.connect(**place, autocommit=True, init_command=session)
 
     @contextmanager
@@ -76,8 +78,40 @@ class Database:
 
     def snapshot(self):
         """Every row of every table that has any."""
-        found = {table: sorted(map(repr, self.query(f"SELECT * FROM {quote(table)}"))) for table in self.tables()}
+        found, tables = {}, self.tables()
+        with self.cursor() as cursor:
+            for table in tables:
+                cursor.execute(f"SELECT * FROM {quote(table)}")
+                found[table] = sorted(repr(tuple(row)) for row in cursor.fetchall())
         return {table: rows for table, rows in found.items() if rows}
+
+    @contextmanager
+    def refuses(self, message, error=pca_ops.UserError):
+        """What runs inside must raise, and leave every row as it was."""
+        before = self.snapshot()
+        with pytest.raises(error, match=message) as raised:
+            yield raised
+        assert self.snapshot() == before
+
+    def new_schema(self, name):
+        """Returns its name, made unique where schemas belong to the whole server."""
+        name += self.parts.database[-6:] if self.kind == "mariadb" else ""
+        self.execute(f"CREATE SCHEMA {quote(name)}")
+        return name
+
+    def url_with(self, **parts):
+        return self.parts.set(**parts).render_as_string(hide_password=False)
+
+    def other_connections(self):
+        """The id and the running statement, if any, of every other client of this server database."""
+        if self.kind == "postgresql":
+            return self.query(
+                "SELECT pid, CASE WHEN state = 'active' THEN query END FROM pg_stat_activity WHERE "
+                "datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'"
+            )
+        return self.query(
+            "SELECT id, info FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
+        )
 
     def put(self, table, frame, key=None):
         """Create or replace a table from a DataFrame. NaN becomes NULL."""
@@ -130,7 +164,9 @@ def in_file(kind, folder):
     return database
 
 
-def on_server(kind, server_url):
+def on_server(kind, server_url, options=""):
     name = f"wh_{uuid4().hex[:12]}"
-    Database(kind, f"{server_url}/{'postgres' if kind == 'postgresql' else 'mysql'}").execute(f"CREATE DATABASE {name}")
-    return Database(kind, f"{server_url}/{name}")
+    Database(kind, f"{server_url}/{'postgres' if kind == 'postgresql' else 'mysql'}{options}").execute(
+        f"CREATE DATABASE {name}"
+    )
+    return Database(kind, f"{server_url}/{name}{options}")

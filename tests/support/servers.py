@@ -2,13 +2,16 @@
 
 import os
 import pwd
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -29,6 +32,34 @@ def wait_until(condition, what, seconds=60):
             raise TimeoutError(f"Waited {seconds} s for {what}")
         time.sleep(0.05)
     return found
+
+
+@contextmanager
+def flaky_link(port, *, received=float("inf"), sent=float("inf")):
+    """Yields a port that leads to `port`, and hangs up on a client once it has received or sent so many bytes."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(ConnectionError):
+                peers, left = {server: self.request, self.request: server}, {server: received, self.request: sent}
+                for end in peers:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                while True:
+                    for end in select.select(peers, [], [])[0]:
+                        if not (data := end.recv(min(65_536, left[end]))):
+                            return
+                        peers[end].sendall(data)
+                        left[end] -= len(data)
+                        if not left[end]:
+                            return
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, args=(0.02,)).start()
+        try:
+            yield relay.server_address[1]
+        finally:
+            relay.shutdown()
 
 
 @contextmanager
@@ -60,7 +91,7 @@ def _serving(command, folder, owner, ready, stop):
             server.send_signal(stop)
 
 
-def _certificate(folder, owner):
+def new_certificate(folder, owner):
     """A self-signed certificate for 127.0.0.1, at server.crt and server.key."""
     request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
     _run(["openssl", *request.split(), "-keyout", folder / "server.key", "-out", folder / "server.crt"], owner)
@@ -94,7 +125,9 @@ def postgres(*, with_pgvector=False, tls_only=False, durable=False):
         if not durable:  # and far from UTC, so that a test fails if it leans on the server's zone
             settings |= {"fsync": "off", "timezone": "Pacific/Auckland"}
         if tls_only:
-            settings |= dict(zip(["ssl_cert_file", "ssl_key_file"], _certificate(folder, owner), strict=True), ssl="on")
+            settings |= dict(
+                zip(["ssl_cert_file", "ssl_key_file"], new_certificate(folder, owner), strict=True), ssl="on"
+            )
         command = [programs / "postgres", "-D", data, *(f"--{name}={value}" for name, value in settings.items())]
         with _serving(command, folder, owner, "ready to accept connections", signal.SIGQUIT):
             yield f"postgresql://postgres@127.0.0.1:{port}", folder
@@ -114,7 +147,7 @@ def mariadb(*, tls_only=False, durable=False):
         if not durable:
             command += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", "--default-time-zone=+13:00"]
         if tls_only:
-            certificate, key = _certificate(folder, owner)
+            certificate, key = new_certificate(folder, owner)
             command += [f"--ssl-cert={certificate}", f"--ssl-key={key}", "--require-secure-transport=ON"]
         with _serving(command, folder, owner, "ready for connections", signal.SIGKILL):
             yield f"mysql://root@127.0.0.1:{port}", folder
