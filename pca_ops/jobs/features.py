@@ -78,7 +78,7 @@ def _refuse_numeric_text(db: Warehouse, rows: Selection, texts: Sequence[Column]
             raise UserError(
                 f"Column {column.name!r} is text, but mostly holds numbers (one value is {odd!r}), and would be left "
                 "out of the features. Name it in exclude_columns if that is right. Otherwise convert it in sql; "
-                "for a CSV file, give read_csv its nullstr, decimal_separator or thousands."
+                "for a CSV file, give read_csv its nullstr, decimal_separator or thousands, or skip for a title row."
             )
 
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta
 from time import monotonic
 from typing import Any, ClassVar, TypeVar
 from uuid import uuid4
@@ -18,10 +17,10 @@ from numpy.typing import NDArray
 from pca_ops.chunk import Chunk, Numbers, chunk_of
 from pca_ops.errors import PCAError, TransientError, UserError, listing
 from pca_ops.run import Run
-from pca_ops.spec.arguments import Window
 from pca_ops.warehouse import query
 from pca_ops.warehouse.rows import Rows, Stream, StreamedRows
 from pca_ops.warehouse.schema import TEMPORAL, Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.sqltext import SQLText
 
 log = logging.getLogger("pca_ops")
 T = TypeVar("T")
@@ -30,18 +29,17 @@ LOCK_WAIT_SECONDS = 3600  # how long a job waits for another job
 SECRET_OPTION = re.compile("pass|pwd|secret|token|key", re.IGNORECASE)
 
 
-class Warehouse(ABC):
+class Warehouse(SQLText, ABC):
     """One open connection, with its session in UTC. It knows nothing of PCA."""
 
     name: str
-    dialect: sa.Dialect  # only renders SQL, so its paramstyle is "named"
     catalog = ""  # the database's own name, which may prefix schema.table
     max_columns = 1000
     max_name_bytes = 255
     transactional_ddl = True
     has_locks = True
     uses_indexes = True
-    backslash_escapes = False
+    names_have_case = True  # whether two columns may differ in letter case alone
     types: ClassVar[Mapping[Kind, str]]  # for a column from elsewhere; a kind not listed is stored as text
 
     def __init__(self, url: sa.URL, run: Run, *, writable: bool) -> None:
@@ -69,6 +67,7 @@ class Warehouse(ABC):
         """Whether trying again may cure this error; None if the driver didn't raise it."""
 
     def execute(self, statement: str | sa.ClauseElement) -> Sequence[Sequence[Any]]:
+        self.run.check()  # a cancel between two statements had nothing to interrupt
         with self.translating():
             return self._execute(statement if isinstance(statement, str) else self.render(statement))
 
@@ -120,7 +119,6 @@ class Warehouse(ABC):
         self._begin()
         try:
             yield
-            self.run.check()
             self.execute("COMMIT")
         except BaseException:
             with suppress(Exception):  # a dead connection has rolled back already
@@ -130,58 +128,8 @@ class Warehouse(ABC):
     def _begin(self) -> None:
         self.execute("BEGIN")
 
-    def lock(self, name: str) -> None:  # noqa: B027
+    def lock(self, name: str) -> None:
         """Hold a named lock to the end of the transaction. A database that is one file needs none."""
-
-    # ---- SQL text
-
-    def render(self, statement: sa.ClauseElement) -> str:
-        return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
-
-    def literal(self, value: Any) -> str:
-        if isinstance(value, datetime):
-            return self._timestamp((value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None))
-        text = "NULL" if value is None else self.render(sa.literal(value))
-        return f"({text})" if text.startswith("-") else text  # after a minus sign it would start a comment
-
-    def _timestamp(self, utc: datetime) -> str:
-        return f"TIMESTAMP '{utc}'"
-
-    def quote(self, name: str) -> str:
-        return self.dialect.identifier_preparer.quote_identifier(name)
-
-    def ref(self, table: TableName) -> str:
-        return ".".join(self.quote(part) for part in table if part)
-
-    def field(self, column: Column) -> str:
-        return f"src.{self.quote(column.name)}"
-
-    def table(self, table: TableName, columns: Iterable[str]) -> sa.TableClause:
-        """The table for SQLAlchemy's statements."""
-        named: Iterable[sa.ColumnClause] = (sa.column(sa.quoted_name(name, quote=True)) for name in columns)
-        return sa.table(sa.quoted_name(self.ref(table), quote=False), *named)
-
-    def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
-        """The condition that a time lies in the window. A date is its midnight, and no zone is UTC."""
-        bounds: list[Any] = list(window)
-        if column.kind is Kind.DATE:
-            bounds = [(b if b.time() == time() else b + timedelta(days=1)).date() for b in window]
-        return f"{field} >= {self.literal(bounds[0])} AND {field} < {self.literal(bounds[1])}"
-
-    def select(self, expressions: Iterable[str], selection: Selection, *more: str) -> str:
-        conditions = [*selection.filters, *more]
-        if (column := selection.time_column) and selection.window:
-            conditions.append(self._source_window(selection.relation, column, selection.window))
-        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
-        named = ", ".join(f"{expression} AS c{i}" for i, expression in enumerate(expressions))
-        sql = f"SELECT {named} FROM {selection.relation.sql} src{where}"
-        return sql if selection.limit is None else self._limited(sql, selection.limit)
-
-    def _source_window(self, relation: Relation, column: Column, window: Window) -> str:
-        return self.within(self.field(column), column, window)
-
-    def _limited(self, sql: str, limit: int) -> str:
-        return f"{sql} LIMIT {limit}"
 
     # ---- The catalogue
 
@@ -206,7 +154,7 @@ class Warehouse(ABC):
         bound = query.bind(sql, parameters, self.literal, self.backslash_escapes)
         with self.translating():
             columns = self._query_columns(bound)
-        names = [column.name for column in columns]
+        names = [column.name if self.names_have_case else column.name.casefold() for column in columns]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise UserError(f"sql returns two columns named {twice!r}. Leave one out, or rename it with AS.")

@@ -54,6 +54,7 @@ class DuckDB(Warehouse):
     name = "DuckDB"
     dialect = PGDialect(paramstyle="named")
     max_columns = 2000
+    names_have_case = False
     uses_indexes = False  # its zone maps find a window, and its indexes live in memory
     types: ClassVar = {
         Kind.INTEGER: "BIGINT",
@@ -102,6 +103,11 @@ class DuckDB(Warehouse):
                 if not self.writable and path != ":memory:":
                     return duckdb.connect(path, read_only=True)
             return duckdb.connect(path)
+        except duckdb.ConnectionException:
+            raise UserError(
+                f"This program has {path} open read-only or with a config of its own, and DuckDB can't open it a "
+                "second way. Close that connection first, or open it with a plain duckdb.connect(path)."
+            ) from None
         except duckdb.IOException as error:
             if "lock" in str(error).replace(path, "").lower().split():
                 return None
@@ -149,6 +155,11 @@ class DuckDB(Warehouse):
         ambiguous = (table.schema or "").casefold() == self.catalog.casefold()
         return f"{self.quote(self.catalog)}.{super().ref(table)}" if ambiguous else super().ref(table)
 
+    def create_view(self, view: TableName, select: str, *, replace: bool = False) -> None:
+        # DuckDB drops the catalog from a view's names, and then finds them ambiguous. Bare ones mean its own schema.
+        own_schema = f"{self.quote(self.catalog)}.{self.quote(str(view.schema))}."
+        super().create_view(view, select.replace(own_schema, ""), replace=replace)
+
     def schemas(self) -> list[str]:
         return self.values("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
 
@@ -174,8 +185,15 @@ class DuckDB(Warehouse):
         columns = self._query_columns(f"FROM {self.ref(table)}")
         return Relation(self.ref(table), columns, table, keys, estimated_rows=next(iter(size), None))
 
+    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+        children = self.values(
+            "SELECT table_name FROM duckdb_constraints() WHERE database_name = current_database() AND schema_name = "
+            f"{self.literal(table.schema)} AND lower(referenced_table) = lower({self.literal(table.name)})"
+        )
+        return self._referenced_by(children) if deleting else None
+
     def _query_columns(self, sql: str) -> list[Column]:
-        return [self._column(row[0], row[1]) for row in self.execute(f"DESCRIBE SELECT * FROM ({sql})")]
+        return [self._column(row[0], row[1]) for row in self.execute(f"DESCRIBE ({sql})")]
 
     def _column(self, name: str, native: str) -> Column:
         if array := re.fullmatch(r"([A-Z]+(?:\(\d+,\d+\))?)\[(\d*)\]", native):

@@ -19,7 +19,8 @@ from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse, chunk_from
 from pca_ops.warehouse.rows import Stream
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.schema import TEMPORAL, Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.times import in_microseconds
 
 SAMPLE_ROWS = 1000
 
@@ -59,6 +60,7 @@ _ARROW = {
 class Generic(Warehouse):
     transactional_ddl = False  # the safe assumption
     has_locks = False
+    runs_in_utc = False
     types: ClassVar = {}
     max_columns = 950
     max_name_bytes = 63
@@ -72,9 +74,14 @@ class Generic(Warehouse):
                 f"No SQLAlchemy dialect named {url.drivername!r} is installed. Install the database's dialect, "
                 "or correct the URL: duckdb, sqlite, postgresql and mysql are built in."
             ) from None
+        except (sa.exc.ArgumentError, ValueError) as error:
+            raise UserError(
+                f"An option of the connection to {self.label} is wrong: {self._cause(error)}. Correct it."
+            ) from None
         self.name = getattr(self, "name", self._engine.name)
         self._connection: Any = None
         self._reader: Any = None
+        self._in_transaction = False
 
     def _create_engine(self) -> sa.Engine:
         return sa.create_engine(self.url, poolclass=sa.NullPool, hide_parameters=True)
@@ -100,10 +107,19 @@ class Generic(Warehouse):
 
     def _execute(self, sql: str) -> Sequence[Sequence[Any]]:
         if sql in ("BEGIN", "COMMIT", "ROLLBACK"):  # SQLAlchemy begins by itself, with a fresh snapshot
+            self._in_transaction = sql == "BEGIN"
             (self._connection.rollback if sql == "ROLLBACK" else self._connection.commit)()
             return []
-        result = _run(self._connection, sql)
-        return result.fetchall() if result.returns_rows else []
+        with self._briefly() as connection:
+            result = _run(connection, sql)
+            return result.fetchall() if result.returns_rows else []
+
+    @contextmanager
+    def _briefly(self) -> Iterator[sa.Connection]:
+        """A lone statement must not keep its locks while we read: DDL would wait, and every reader behind it."""
+        yield self._connection
+        if not self._in_transaction:
+            self._connection.commit()
 
     def _is_transient(self, error: Exception) -> bool | None:
         driver = self._engine.dialect.loaded_dbapi
@@ -119,8 +135,8 @@ class Generic(Warehouse):
         return self.render(sa.select(sa.literal_column(sql.removeprefix("SELECT "))).limit(limit))
 
     def _inspect(self, method: str, *arguments: Any) -> Any:
-        with self.translating():
-            return getattr(sa.inspect(self._connection), method)(*arguments)  # a new inspector caches nothing
+        with self.translating(), self._briefly() as connection:
+            return getattr(sa.inspect(connection), method)(*arguments)  # a new inspector caches nothing
 
     def schemas(self) -> list[str]:
         return self._inspect("get_schema_names")
@@ -166,8 +182,9 @@ class Generic(Warehouse):
 
     def _query_columns(self, sql: str) -> list[Column]:
         """Drivers share no type codes, so go by the first rows' values."""
-        result = _run(self._connection, self._limited(f"SELECT * FROM ({sql}) src", SAMPLE_ROWS))
-        names, rows = result.keys(), result.fetchall()
+        with self._briefly() as connection:
+            result = _run(connection, self._limited(f"SELECT * FROM ({sql}) src", SAMPLE_ROWS))
+            names, rows = result.keys(), result.fetchall()
         columns = []
         for i, name in enumerate(names):
             value = next((row[i] for row in rows if row[i] is not None), 0.0)
@@ -201,7 +218,7 @@ class Generic(Warehouse):
             yield partial(_chunk, selection, rows)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        for batch in batches:
+        for batch in map(in_microseconds, batches):
             names = [*batch.schema.names, *constants]
             columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
             target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
@@ -223,6 +240,10 @@ def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
         if odd := set(flags) - {None, 0, 1}:
             raise UserError(f"Boolean column {column.name!r} holds {odd.pop()}. Cast it to an integer in sql.")
         return pa.array(flags, pa.int8()).cast(pa.bool_())
+    if column.kind in TEMPORAL and (odd := {value for value in values if isinstance(value, str)}):
+        raise UserError(  # a driver leaves what it can't parse as text
+            f"Column {column.name!r} holds {odd.pop()!r}, which is no date. Correct it, or make it NULL in sql."
+        )
     if column.kind in _ARROW:
         return pa.array(values, _ARROW[column.kind])
     return pa.array(

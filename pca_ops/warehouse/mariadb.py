@@ -16,11 +16,12 @@ import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from pca_ops.chunk import Chunk
-from pca_ops.errors import UserError
+from pca_ops.errors import UserError, listing
 from pca_ops.warehouse.base import Warehouse, chunk_from, type_sizes
 from pca_ops.warehouse.generic import Generic, to_arrow
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.times import in_microseconds, iso_text
 
 STATEMENT_BYTES = 1 << 20
 INDEX_PREFIX = 150  # characters; four such columns fit the longest key
@@ -40,8 +41,9 @@ _KINDS = {
 _BINARY_CHARSET = 63
 _FIELD_TYPES = {
     **dict.fromkeys([FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.YEAR], "int"),
-    **dict.fromkeys([FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE], "double"),
     **dict.fromkeys([FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP], "datetime(6)"),
+    FIELD_TYPE.FLOAT: "float",
+    FIELD_TYPE.DOUBLE: "double",
     FIELD_TYPE.LONGLONG: "bigint",
     FIELD_TYPE.DATE: "date",
     FIELD_TYPE.TIME: "time(6)",
@@ -51,6 +53,7 @@ _FIELD_TYPES = {
 class MariaDB(Generic):
     name = "MariaDB"
     has_locks = True
+    runs_in_utc = True
     max_name_bytes = 64
     types: ClassVar = {
         Kind.INTEGER: "bigint",
@@ -72,11 +75,15 @@ class MariaDB(Generic):
     def _open(self) -> sa.Connection:
         try:
             connection = super()._open()
-        except TypeError as error:
-            raise UserError(f"An option of the connection to {self.label} is unknown to PyMySQL: {error}.") from None
+        except (TypeError, ValueError, OSError) as error:  # an unknown option, or a certificate that won't load
+            raise UserError(
+                f"PyMySQL can't use the options of the connection to {self.label} ({listing(self.url.query)}): "
+                f"{self._cause(error)}. Correct them, and any file that they name."
+            ) from None
         # Strict, so that nothing is cut short or rounded; and with backslash escapes, which we write.
         connection.exec_driver_sql(
-            "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 300, sql_mode = "
+            "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 300, "
+            f"innodb_lock_wait_timeout = 300, sql_select_limit = {2**64 - 1}, sql_mode = "
             "CONCAT_WS(',', NULLIF(TRIM(BOTH ',' FROM REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')), ''), "
             "'STRICT_ALL_TABLES')"
         )
@@ -120,10 +127,9 @@ class MariaDB(Generic):
         return self.values(f"SHOW TABLES FROM {self.quote(schema)}")
 
     def describe_table(self, table: TableName) -> Relation:
-        described = self._about(
-            "column_name, column_type, collation_name", "columns", table, "ORDER BY ordinal_position"
-        )
-        columns = [self._column(n, f"{t} COLLATE {collation}" if collation else t) for n, t, collation in described]
+        # SHOW waits for another job's DDL, where information_schema would find no columns.
+        described = self.execute(f"SHOW FULL COLUMNS FROM {self.ref(table)}")
+        columns = [self._column(n, f"{t} COLLATE {order}" if order else t) for n, t, order, *_ in described]
         key = self._about("column_name", "statistics", table, "AND index_name = 'PRIMARY' ORDER BY seq_in_index")
         ((rows,),) = self._about("table_rows", "tables", table)
         return Relation(self.ref(table), columns, table, [name for (name,) in key], estimated_rows=rows)
@@ -135,7 +141,7 @@ class MariaDB(Generic):
         return list(found.values())
 
     def _query_columns(self, sql: str) -> list[Column]:
-        with self._connection.connection.cursor() as cursor:
+        with self._briefly() as connection, connection.connection.cursor() as cursor:
             cursor.execute(f"SELECT * FROM ({sql}) src LIMIT 0")
             # The public description lacks the sign and the character set.
             return [self._column(field.name, _field_type(field)) for field in cursor._result.fields]
@@ -210,7 +216,7 @@ class MariaDB(Generic):
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         fixed = [self.literal(value) for value in constants.values()]
-        for batch in batches:
+        for batch in map(in_microseconds, batches):
             names = ", ".join(map(self.quote, [*batch.schema.names, *constants]))
             rows = pc.binary_join_element_wise(*map(_literals, batch.columns), *fixed, ",")
             statement_of_row = pc.binary_length(rows).to_numpy().cumsum() // STATEMENT_BYTES
@@ -259,9 +265,7 @@ def _literals(array: pa.Array) -> pa.Array:
         return pa.array(["NULL" if value is None else f"x'{value.hex()}'" for value in array.to_pylist()])
     if pa.types.is_floating(array.type):  # there is no NaN or infinity here
         array = pc.if_else(pc.is_finite(array), array.cast(pa.float64()), None)
-    if pa.types.is_timestamp(array.type):
-        array = array.cast(pa.timestamp("us"))
-    text = array.cast(pa.string())
+    text = iso_text(array) if pa.types.is_temporal(array.type) else array.cast(pa.string())
     if pa.types.is_string(array.type):
         text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), "'", "''")
     if pa.types.is_string(array.type) or pa.types.is_temporal(array.type):

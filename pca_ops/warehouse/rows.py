@@ -129,7 +129,7 @@ class StreamedRows:
             done, workers = 0, 1 if selection.width > WIDE else self._threads
             with (
                 threadpool_limits(self._threads // workers, "blas"),
-                closing(_in_parallel(streams, work, workers, stop)) as finished,
+                closing(_in_parallel(streams, work, workers, db.run.check, stop)) as finished,
             ):
                 for count, result in finished:
                     db.run.progress(stage, done := done + count, total)
@@ -145,7 +145,9 @@ class StreamedRows:
                 yield from results(streams, db.interrupt)
 
 
-def _in_parallel(streams: Sequence[Iterable[Any]], work: Callable[[Any], T], workers: int, stop: Callable) -> Any:
+def _in_parallel(
+    streams: Sequence[Iterable[Any]], work: Callable[[Any], T], workers: int, check: Callable, stop: Callable
+) -> Any:
     """Drain each stream on its own thread into a pool. The queue's bound is what keeps memory flat."""
     pending: queue.Queue[Future | None] = queue.Queue(workers + 1)
     abandoned = threading.Event()
@@ -169,7 +171,12 @@ def _in_parallel(streams: Sequence[Iterable[Any]], work: Callable[[Any], T], wor
         live = len(streams)
         try:
             while live:
-                if (future := pending.get()) is None:
+                try:
+                    future = pending.get(timeout=0.2)
+                except queue.Empty:
+                    check()  # a cancel may have come just before the query began
+                    continue
+                if future is None:
                     live -= 1
                 else:
                     yield future.result()

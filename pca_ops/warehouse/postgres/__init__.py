@@ -20,6 +20,7 @@ from pca_ops.warehouse.base import Warehouse, with_constants
 from pca_ops.warehouse.postgres import catalog, reader, wire
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.times import in_microseconds
 
 BYTES_PER_READER = 16 << 20  # less isn't worth another connection
 
@@ -197,7 +198,7 @@ class PostgreSQL(Warehouse):
         ]
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        batches = iter(batches)
+        batches = map(in_microseconds, batches)
         if (first := next(batches, None)) is None:
             return
         by_name = {column.name: column for column in self._table_columns(table)}

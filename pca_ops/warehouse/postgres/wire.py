@@ -74,12 +74,13 @@ def unpack_times(cells: pa.Array, kind: Kind) -> pa.Array:
     valid = cells.is_valid().to_numpy(zero_copy_only=False)
     ticks = np.zeros(len(cells), shift.dtype)
     ticks[valid] = _cell_bytes(cells)[1].view(shift.dtype.newbyteorder(">"))
-    return nullable(_shifted(ticks, shift), valid).view(arrow_type)
+    return nullable(_shifted(ticks, shift, -np.iinfo(shift.dtype).max), valid).view(arrow_type)
 
 
-def _shifted(ticks: NDArray, by: np.integer) -> NDArray:
-    limits = np.iinfo(ticks.dtype)
-    return np.where(ticks == limits.max, ticks, np.where(ticks <= limits.min + 1, limits.min, ticks + by))
+def _shifted(ticks: NDArray, by: np.integer, earliest: int) -> NDArray:
+    """`earliest` stands for '-infinity', which PostgreSQL puts one tick before DuckDB does."""
+    endless = np.iinfo(ticks.dtype).max
+    return np.where(ticks == endless, ticks, np.where(ticks <= -endless, earliest, ticks + by))
 
 
 def _cell_bytes(cells: pa.Array) -> tuple[NDArray, NDArray]:
@@ -135,7 +136,7 @@ def _fixed_width(array: pa.Array, target: Column) -> NDArray:
     if target.kind in _TIMES:
         arrow_type, shift = _TIMES[target.kind]
         ticks = _numbers(array.cast(arrow_type), shift.dtype)
-        return _shifted(ticks, -shift).astype(shift.dtype.newbyteorder(">"))
+        return _shifted(ticks, -shift, np.iinfo(shift.dtype).min).astype(shift.dtype.newbyteorder(">"))
     if target.kind is Kind.BOOLEAN:
         return _numbers(array.cast(pa.bool_()).cast(pa.int8()), np.dtype(np.int8))
     dtype = np.dtype(f"{'i' if target.kind is Kind.INTEGER else 'f'}{target.size}")

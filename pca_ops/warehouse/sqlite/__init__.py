@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,12 +21,14 @@ from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 from pca_ops.warehouse.sqlite import values as convert
+from pca_ops.warehouse.sqltext import days_after
 
 SAMPLE_ROWS = 1000
 PACK_WIDTH = 100  # a function takes at most 127 arguments
 VALUES_PER_INSERT = 2000
 
 _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_NUMBER = re.compile(r"\s*[-+]?((?!0\d)\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")  # 00123 is a code
 # In the order of SQLite's affinity rules. Dates and the rest are text until their values say otherwise.
 _AFFINITIES = {
     "^BOOL": Kind.BOOLEAN,
@@ -41,6 +43,7 @@ class SQLite(Warehouse):
     name = "SQLite"
     dialect = SQLiteDialect(paramstyle="named")
     max_columns = 2000
+    names_have_case = False
     types: ClassVar = {
         Kind.INTEGER: "INTEGER",
         Kind.FLOAT: "REAL",
@@ -112,13 +115,13 @@ class SQLite(Warehouse):
 
     def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
         """Parse the text that could lie in the window whatever its zone, and any that may not be ISO."""
-        first, last = (window.start - timedelta(days=1)).date(), (window.end + timedelta(days=2)).date()
+        first, last = days_after(window.start, -1), days_after(window.end, 1)
         odd = f"{field} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
         if indexed:  # only what an index can find
             odd = f"{field} < '1900-' OR {field} > '2200-' OR {field} BETWEEN '{last.year}.' AND '{last.year}z'"
         start, end = (convert.microseconds(column.name, bound.isoformat()) for bound in window)
         return (
-            f"({field} >= '{first}' AND {field} < '{last}' OR {odd}) "
+            f"({field} >= '{first}' AND {field} < '{last}z' OR {odd}) "
             f"AND pca_microseconds({self.literal(column.name)}, {field}) BETWEEN {start} AND {(end or 0) - 1}"
         )
 
@@ -153,20 +156,31 @@ class SQLite(Warehouse):
     def _query_columns(self, sql: str) -> list[Column]:
         self.execute("DROP VIEW IF EXISTS temp.pca_query")
         self.execute(f"CREATE TEMP VIEW pca_query AS SELECT * FROM ({sql})")  # a view keeps the declared types
-        return self._columns_of("pca_query")
+        columns = self._columns_of("pca_query")
+        # SQLite calls a second id "id:1", which would pass for a feature.
+        names, bases = {c.name.casefold() for c in columns}, (re.sub(r":\d+$", "", c.name) for c in columns)
+        return [replace(c, name=b) if b.casefold() in names else c for c, b in zip(columns, bases, strict=True)]
 
     def _columns_of(self, table: str) -> list[Column]:
         declared = self.execute(f"SELECT name, type FROM pragma_table_xinfo({self.literal(table)}) WHERE hidden <> 1")
         columns = [self._column(name, native) for name, native in declared]
-        # A CSV import makes every column TEXT, and then the declarations tell nothing.
-        untyped = all(column.kind is Kind.TEXT for column in columns)
-        unsure = [i for i, c in enumerate(columns) if untyped or c.kind is Kind.OTHER or c.kind is Kind.BINARY]
-        if unsure:
-            sample = Selection(relation=Relation(self.quote(table), columns), limit=SAMPLE_ROWS)
-            rows = self.execute(self.select([self.field(columns[i]) for i in unsure], sample))
-            for place, i in enumerate(unsure):
-                columns[i] = _by_values(columns[i], [row[place] for row in rows], untyped)
-        return columns
+        unsure = self._samples(table, [c for c in columns if c.kind in (Kind.OTHER, Kind.BINARY)])
+        columns = [_by_values(c, unsure[c]) if c in unsure else c for c in columns]
+        if any(column.kind is not Kind.TEXT for column in columns):
+            return columns
+        # A CSV import makes every column TEXT, and then the types tell nothing.
+        return [
+            replace(column, item=Kind.FLOAT) if values and all(map(_NUMBER.fullmatch, map(str, values))) else column
+            for column, values in self._samples(table, columns).items()
+        ]
+
+    def _samples(self, table: str, columns: Sequence[Column]) -> dict[Column, list[Any]]:
+        """Each column's values in the first rows, less the NULL and the blank."""
+        sample = Selection(relation=Relation(self.quote(table), columns), limit=SAMPLE_ROWS)
+        rows = self.execute(self.select(map(self.field, columns), sample)) if columns else []
+        return {
+            c: [row[i] for row in rows if row[i] is not None and str(row[i]).strip()] for i, c in enumerate(columns)
+        }
 
     def _column(self, name: str, native: str) -> Column:
         kind = next((kind for words, kind in _AFFINITIES.items() if re.search(words, native.upper())), Kind.OTHER)
@@ -223,14 +237,8 @@ class SQLite(Warehouse):
                         self._connection.executemany(head + ", ".join([row] * count), bound)
 
 
-def _by_values(column: Column, sample: list[Any], untyped: bool) -> Column:
-    present = [value for value in sample if value is not None and value != ""]
+def _by_values(column: Column, present: list[Any]) -> Column:
     types = set(map(type, present))
-    if untyped:
-        numeric = present and all(
-            re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", v) for v in map(str, present)
-        )
-        return replace(column, item=Kind.FLOAT) if numeric else column
     if bytes in types or (column.kind is Kind.BINARY and not types):
         return replace(column, kind=Kind.BINARY)
     declared_number = re.search("NUM|DEC|MONEY", str(column.native).upper())

@@ -12,8 +12,10 @@ import pyarrow as pa
 from pca_ops.chunk import number_from_text
 from pca_ops.errors import UserError
 from pca_ops.warehouse.schema import Column, Kind
+from pca_ops.warehouse.times import iso_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ENDLESS = {"infinity": 2**63 - 1, "-infinity": 1 - 2**63}
 _ARROW = {Kind.INTEGER: pa.int64(), Kind.FLOAT: pa.float64(), Kind.BINARY: pa.binary()}
 
 
@@ -40,6 +42,8 @@ def microseconds(column: str, value: Any) -> int | None:
     """Since 1970, of ISO text with a space or a T, and with or without a zone. SQLite's own parser rounds."""
     if value is None or value == "":
         return None
+    if value in _ENDLESS:
+        return _ENDLESS[value]
     try:
         if value[4] != "-":  # other spellings don't sort with these
             raise ValueError
@@ -87,9 +91,7 @@ def to_bindable(array: pa.Array) -> Any:
     if pa.types.is_boolean(array.type):
         array = array.cast(pa.int8())
     if pa.types.is_temporal(array.type):
-        if getattr(array.type, "tz", None):  # as UTC, in the spelling of SQLite's own functions
-            array = array.cast(pa.timestamp(array.type.unit))
-        return [None if value is None else str(value) for value in array.to_pylist()]
+        array = iso_text(array)
     if pa.types.is_integer(array.type) and array.null_count:
         return np.array(array.to_pylist(), object)
     return array.to_numpy(zero_copy_only=False)

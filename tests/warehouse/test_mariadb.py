@@ -1,0 +1,40 @@
+"""MariaDB, whose defaults lose data quietly."""
+
+from tests.support import oracle
+
+
+def test_a_table_that_cannot_roll_back_is_refused(maria):
+    maria.put("source", oracle.table(20))
+    maria.run("fit_transform")
+    maria.execute("ALTER TABLE scores ENGINE = MyISAM")
+    with maria.refuses("MyISAM engine can't roll back"):
+        maria.run("transform")
+
+
+def test_text_is_never_read_as_zero(maria):
+    maria.put("source", oracle.table(3, 1).assign(x1=["1", "2", "abc"]))
+    with maria.refuses("'x1' holds 'abc'"):
+        maria.run("fit", feature_columns="x0,x1")
+
+
+def test_a_zero_date_is_named(maria):
+    maria.put("source", oracle.table(3, 2))
+    maria.execute("ALTER TABLE source ADD seen date DEFAULT '0000-00-00'")
+    with maria.refuses("'seen' holds '0000-00-00'"):
+        maria.run("fit_transform", keep_columns="seen")
+
+
+def test_a_partitioned_table_is_a_source(maria):
+    maria.put("source", oracle.table(20), key=["id"])
+    maria.execute("ALTER TABLE source PARTITION BY HASH (id) PARTITIONS 3")
+    assert maria.run("fit_transform").rows_written == 20
+
+
+def test_the_servers_own_defaults_change_nothing(maria):
+    maria.put("source", oracle.table(20).assign(note="a\\'b"))
+    defaults = "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES', sql_select_limit = 5, storage_engine = MyISAM"
+    url = maria.url_with(query={"init_command": defaults.replace("storage", "default_storage")})
+    job = {"url": url, "sql": "SELECT * FROM source WHERE note = :note", "parameters": {"note": "a\\'b"}}
+    maria.run("fit_transform", **job, keep_columns="note")
+    maria.run("transform", **job, keep_columns="note")
+    assert maria.query("SELECT note, count(*) FROM scores GROUP BY note") == [("a\\'b", 20)]

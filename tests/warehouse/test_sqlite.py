@@ -1,0 +1,67 @@
+"""SQLite, where any column may hold anything."""
+
+import pandas as pd
+import pytest
+
+from tests.support import oracle
+from tests.support.oracle import Oracle
+
+
+def import_csv(db, frame, declared="TEXT"):
+    """As the sqlite3 shell's .import does: every cell arrives as text, and an empty one as ''."""
+    db.execute(f"CREATE TABLE source ({', '.join(f'{name} {declared}' for name in frame)})")
+    db.append("source", frame.astype(object).where(frame.notna(), "").map(str))
+
+
+@pytest.mark.parametrize("declared", ["TEXT", "REAL", "NUMERIC", ""])
+def test_an_imported_csv_gives_the_clean_result(lite, declared):
+    frame = oracle.table(60, 3).assign(city="Oslo" if declared != "REAL" else None)
+    frame.loc[[0, 7], "x1"] = None
+    import_csv(lite, frame, declared)
+
+    result = lite.run("fit_transform", n_components=2, exclude_columns="city")
+
+    written = lite.frame("SELECT * FROM scores WHERE pca_note IS NULL ORDER BY CAST(id AS INTEGER)")
+    matrix = oracle.features(frame.drop([0, 7]))
+    Oracle(matrix, 2).check(written, matrix)
+    assert result.rows_skipped == 2
+
+
+def test_codes_and_words_in_an_imported_csv_are_no_features(lite):
+    import_csv(lite, oracle.table(20, 2).assign(city="Oslo", zip=[f"{i:05}" for i in range(20)]))
+    lite.run("fit")
+    assert lite.run("load_model").features == ["x0", "x1"]
+
+
+@pytest.mark.parametrize("declared", ["TEXT", "REAL"])
+@pytest.mark.parametrize(("row", "text"), [(3, "NA"), (1100, "1,5"), (1100, "12abc"), (1100, "1_0")])
+def test_other_text_is_an_error_and_never_zero(lite, declared, row, text):
+    frame = oracle.table(1200, 2).astype(object)
+    frame.loc[row, "x1"] = text
+    import_csv(lite, frame, declared)
+    with lite.refuses(f"'x1'.*'{text}'"):
+        lite.run("fit")
+
+
+def test_a_key_column_of_mixed_types_is_refused(lite):
+    lite.put("source", oracle.table(5, 2))
+    lite.execute("UPDATE source SET id = 'n/a' WHERE id = 4")
+    with lite.refuses("'id' holds 'n/a'.*CAST"):
+        lite.run("fit_transform")
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("odd", ["1704067200", "'01/02/2024'", "'2024/01/02'"])
+def test_a_time_that_is_not_iso_is_never_silently_outside_the_window(lite, indexed, odd):
+    lite.put("source", oracle.table(1200, 2).assign(seen=pd.date_range("2024-01-01", periods=1200, freq="min")))
+    lite.execute(f"UPDATE source SET seen = {odd} WHERE id = 1100", *["CREATE INDEX i ON source (seen)"] * indexed)
+    with lite.refuses(f"'seen' holds {odd}, which is not an ISO"):
+        lite.run("fit", time_column="seen", window_start="2024-01-01", window_end="2024-02-01")
+
+
+def test_the_caller_may_have_the_file_open(lite):
+    lite.put("source", oracle.table(20, 2))
+    with lite.cursor() as caller:
+        assert caller.execute("SELECT count(*) FROM source").fetchall() == [(20,)]
+        lite.run("fit_transform")
+        assert caller.execute("SELECT count(*) FROM scores").fetchall() == [(20,)]
