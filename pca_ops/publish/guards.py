@@ -157,9 +157,15 @@ def _repeated_key(target: Target, table: sa.TableClause, where: Sequence[sa.Colu
     return None
 
 
-def check_one_version(target: Target, version: int, where: Sequence[sa.ColumnElement] = ()) -> None:
-    """The rows that stay, by `where`, must be of this version."""
-    column = target.clause().c[VERSION.name]
+def check_one_version(
+    target: Target, version: int, where: Sequence[sa.ColumnElement] = (), *, merging: TableName | None = None
+) -> None:
+    """The rows that stay, by `where` or by having no match in the table `merging`, must be of this version."""
+    old = target.clause()
+    column = old.c[VERSION.name]
+    if merging:
+        new = target.clause(merging)
+        where = [*where, ~sa.exists().where(*(old.c[key] == new.c[key] for key in target.unique_by)).correlate(old)]
     for other in target.db.values(sa.select(column).where(column != version, *where).limit(1)):
         raise _refusal(
             target,
