@@ -69,7 +69,7 @@ class PCAOperator(BaseOperator):
         connections = hook.parse_connections({name: given.pop(name) for name in arguments.CONNECTIONS})
         given = arguments.with_window(given, self.spec_class, context)
         self.spec_class.parse(**given)  # before any connection is fetched
-        urls = hook.urls(**connections)
+        urls = hook.urls(**connections, writes=True)
         point_to_report = partial(_point_to_report, context, connections, given["registry_schema"])
         try:
             result = self._worker.call(partial(getattr(pca_ops, self.job), run=run, **given, **urls))

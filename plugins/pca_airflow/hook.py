@@ -21,9 +21,9 @@ _MYSQL_HOOK_ONLY = {"client", "cursor", "charset", "iam", "aws_conn_id", "local_
 class PCAHook(BaseHook):
     """Gives the Python API an Airflow connection: `pca_ops.load_model(url=PCAHook("wh").get_url(), ...)`."""
 
-    def __init__(self, conn_id: str, hook_params: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, conn_id: str, hook_params: Mapping[str, Any] | None = None, *, writes: bool = False) -> None:
         super().__init__()
-        self.conn_id, self.hook_params = conn_id, dict(hook_params or {})
+        self.conn_id, self.hook_params, self.writes = conn_id, dict(hook_params or {}), writes
 
     def get_url(self) -> sa.URL | str | Callable[[], Any]:
         """A SQLAlchemy URL; for Spark an sc:// string; for an ADBC driver a function that connects."""
@@ -80,8 +80,13 @@ class PCAHook(BaseHook):
         on_purpose = ":memory:" in (hook.database, hook.connection_extra.get("database"), self._connection.host)
         if path == ":memory:" and not on_purpose:
             raise self._no_file("DuckDB", "duckdb")
-        named = {name: getattr(hook, name) for name in ("memory_limit", "threads", "temp_directory")}
-        settings = named | {"extension_directory": hook.extension_directory} | hook.settings
+        if hook.read_only and self.writes:
+            raise UserError(
+                f"Connection {self.conn_id!r} is read_only, and the job stores its results. "
+                "Set destination_conn_id to a connection that may write."
+            )
+        settings = hook.get_connect_config()
+        del settings["allow_community_extensions"]  # fixed once the database is open
         return sa.URL.create("duckdb", database=path, query=_as_query(settings))
 
     def _sqlite(self) -> sa.URL:
@@ -198,13 +203,16 @@ def urls(
     destination_conn_id: str | None = None,
     registry_conn_id: str | None = None,
     hook_params: Mapping[str, Any] | None = None,
+    *,
+    writes: bool = False,
 ) -> dict[str, Any]:
     """A job's `url`, `destination_url` and `registry_url`. `hook_params` belong to `conn_id` alone."""
     if not (conn_id or destination_conn_id or registry_conn_id):
         raise ArgumentError("conn_id is required: the id of the Airflow connection to the database.")
     hooks = {
-        "url": conn_id and PCAHook(conn_id, hook_params),
-        "destination_url": destination_conn_id and PCAHook(destination_conn_id),
-        "registry_url": registry_conn_id and PCAHook(registry_conn_id),
+        "url": conn_id
+        and PCAHook(conn_id, hook_params, writes=writes and not (destination_conn_id or registry_conn_id)),
+        "destination_url": destination_conn_id and PCAHook(destination_conn_id, writes=writes),
+        "registry_url": registry_conn_id and PCAHook(registry_conn_id, writes=writes),
     }
     return {name: hook.get_url() for name, hook in hooks.items() if hook}

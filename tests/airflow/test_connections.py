@@ -14,6 +14,7 @@ from tests.support import databases, oracle, servers
 pytestmark = pytest.mark.slow
 
 PASSWORD = "p@ss w:rd/Zq81xK"
+DUCK = "autoinstall_known_extensions=false&autoload_known_extensions=true"  # the provider's defaults
 SERVER = {"host": "db", "login": "me", "password": "a@b", "schema": "wh"}
 
 
@@ -55,9 +56,9 @@ def with_login(kind, url):
 @pytest.mark.parametrize(
     ("connection", "hook_params", "expected"),
     [
-        ({"conn_type": "duckdb", "extra": {"database": "/a.db", "threads": 2}}, None, "duckdb:////a.db?threads=2"),
-        ({"conn_type": "duckdb"}, {"database": "/b.db"}, "duckdb:////b.db"),
-        ({"conn_type": "duckdb", "host": ":memory:"}, None, "duckdb:///:memory:"),
+        ({"conn_type": "duckdb", "extra": {"database": "/a", "threads": 2}}, None, f"duckdb:////a?{DUCK}&threads=2"),
+        ({"conn_type": "duckdb"}, {"database": "/b.db"}, f"duckdb:////b.db?{DUCK}"),
+        ({"conn_type": "duckdb", "host": ":memory:"}, None, f"duckdb:///:memory:?{DUCK}"),
         ("sqlite:///data/wh.db", None, "sqlite:////data/wh.db"),
         ("sqlite:////data/wh.db", None, "sqlite:////data/wh.db"),
         ("sqlite://data/wh.db", None, "sqlite:///data/wh.db"),
@@ -117,6 +118,13 @@ def test_a_bad_connection_gives_the_cause_and_the_fix(dag_test, connection, mess
     with pytest.raises(UserError, match=message) as raised:
         dag_test.call(inside.url_of, dag_test.add(connection) if connection else "absent")
     assert not leaks(raised.value, raised.value.__cause__)
+
+
+def test_a_read_only_connection_is_never_written(dag_test, source, lite):
+    conf = USUAL | {"conn_id": dag_test.add(connection_to(source, extra={"read_only": True}))}
+    assert "is read_only" in dag_test.run("fit", conf).log
+    dag_test.run("fit", conf | {"destination_conn_id": dag_test.add(connection_to(lite))}).result()
+    assert source.tables() == {"source"}
 
 
 def test_postgres_tls_extras_reach_both_drivers(dag_test, tls_postgres_server):

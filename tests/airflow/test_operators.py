@@ -62,7 +62,9 @@ def test_an_operator_can_be_subclassed(dag_test):
 def test_a_dag_parse_imports_nothing_heavy(new_airflow, tmp_path):
     script = """
 import sys
-from airflow.sdk import DAG, Asset, BaseOperator
+from airflow.sdk import DAG, BaseOperator
+with DAG("any other"):
+    BaseOperator(task_id="t")
 before = set(sys.modules)
 from pca_airflow.operators import PCAFitTransformOperator
 with DAG("d"):
@@ -71,8 +73,7 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before})
 """
     env = new_airflow(tmp_path).env
     added = set(subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split())
-    assert "pca_ops" in added
-    assert not added & {"numpy", "scipy", "pyarrow", "pandas", "duckdb", "psycopg", "sqlalchemy", "rich", "typer"}
+    assert added - sys.stdlib_module_names == {"pca_ops", "pca_airflow"}
 
 
 @pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgresql"])

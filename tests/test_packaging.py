@@ -1,0 +1,94 @@
+"""The built wheel, installed without extras in a clean environment outside the checkout."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import oracle
+
+pytestmark = pytest.mark.slow
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def run(*command, cwd):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PCA_OPS"))}
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def succeed(*command, cwd):
+    done = run(*command, cwd=cwd)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from the source distribution, so that a file missing from either is noticed."""
+    folder = tmp_path_factory.mktemp("dist")
+    succeed(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    """The environment's programs."""
+    folder = tmp_path_factory.mktemp("venv")
+    venv.create(folder)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    succeed(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", wheel, cwd=folder)
+    return folder / "bin"
+
+
+def test_the_wheel_holds_both_packages_whole_and_nothing_else(wheel):
+    sources = {
+        str(file.relative_to(package.parent))
+        for package in (CHECKOUT / "pca_ops", CHECKOUT / "plugins" / "pca_airflow")
+        for file in package.rglob("*")
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == sources
+
+
+def test_the_plain_install_has_neither_airflow_nor_pandas(installed, tmp_path):
+    script = "from importlib.util import find_spec as f; print(f('airflow'), f('pandas'), f('pca_ops').origin)"
+    airflow, pandas, origin = succeed(installed / "python", "-c", script, cwd=tmp_path).split()
+    assert (airflow, pandas) == ("None", "None")
+    assert Path(origin).is_relative_to(installed.parent)
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite"])
+def test_the_plain_install_runs_the_main_job(installed, new_db, kind, tmp_path):
+    db, table = new_db(kind), oracle.table()
+    db.put("source", table)
+    job = "fit-transform --source-table source --model-name m --n-components 2 --destination-table scores --json"
+    assert (
+        json.loads(succeed(installed / "pca-ops", *job.split(), "--url", db.url, cwd=tmp_path))["rows_written"] == 200
+    )
+    matrix = oracle.features(table)
+    oracle.Oracle(matrix, 2).check(db.frame("SELECT * FROM scores ORDER BY id"), matrix)
+
+
+@pytest.mark.parametrize(("scheme", "extra"), [("postgresql", "postgres"), ("mysql", "mysql"), ("sc", "spark")])
+def test_a_missing_extra_is_named(installed, duck, scheme, extra, tmp_path):
+    job = ["fit", "--source-table", "source", "--model-name", "m", "--destination-url", duck.url]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}/"
+        done = run(installed / "pca-ops", *job, "--url", url, cwd=tmp_path)
+    assert done.returncode == 1
+    assert f"pca-ops[{extra}]" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_operators_name_the_airflow_extra(installed, tmp_path):
+    assert "pca-ops[airflow]" in run(installed / "python", "-c", "import pca_airflow.operators", cwd=tmp_path).stderr
