@@ -1,6 +1,5 @@
 """A stored model version, and its use on data in memory."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.chunk import Chunk, Numbers, chunk_of
-from pca_ops.core import Floats, scoring
+from pca_ops.chunk import nullable
+from pca_ops.core import scoring
 from pca_ops.core.blocks import BLOCK_VALUES, blocks
 from pca_ops.core.decomposition import Settings
-from pca_ops.errors import UserError, suggestion
-from pca_ops.names import match
+from pca_ops.errors import UserError
 from pca_ops.spec.arguments import Window
 from pca_ops.steps.layout import Fitted, Inputs, Labels
-from pca_ops.steps.scores import Placed, Scores, feature_columns, score_columns
+from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
 
 TOP_LOADINGS = 5
 
@@ -60,56 +58,50 @@ class Model(Fitted):
         A table's features are found by name; a matrix has them in the order of `features`. A row that can't
         be scored gets NULL or NaN. `statistics` adds hotelling_t2, spe and is_outlier, and to a table, pca_note.
         """
-        layout = self.layout
-        inputs = Inputs(
-            layout=layout, groups=layout.group_by, categories=list(layout.levels), on_missing=self.on_missing
-        )
+        from pca_ops.threads import on_all_cores
 
-        def scored(chunk: Chunk) -> pa.RecordBatch:
-            if statistics:
-                return Scores(self, inputs)(chunk)[0]
-            placed = Placed(self, inputs, chunk)
-            return pa.RecordBatch.from_pydict(score_columns(placed, *placed.collect(lambda p: [p.scores])))
+        layout, k = self.layout, self.n_components
+        inputs = Inputs(layout=layout, groups=layout.group_by, categories=[*layout.levels], on_missing=self.on_missing)
+        table = self._table(data, len(self.features), "features")
+        read = table.reader(layout.numbers, [*layout.group_by, *layout.levels])
+        out, notes = np.empty((k + 3 * statistics, len(table))), np.empty(len(table), np.int8)
 
-        if _is_table(data):
-            numbers = [Numbers(name, _column(data, name), length) for name, length in layout.numbers.items()]
-            labels = {name: _column(data, name) for name in [*layout.group_by, *layout.levels]}
-            chunks = (
-                chunk_of([n._replace(values=n.values[rows]) for n in numbers], {k: v[rows] for k, v in labels.items()})
-                for rows in self._slices(len(data))
+        def score(rows: slice) -> None:
+            placed, part = Placed(self, inputs, read(rows)), out[:, rows]
+            part[:k], *figures = placed.collect(
+                lambda p: [p.scores, p.t2, p.spe, p.is_outlier] if statistics else [p.scores]
             )
-            return _like(data, pa.Table.from_batches(map(scored, chunks)))
-        matrix = self._matrix(data, len(self.features), "features")
-        out = np.empty((len(matrix), self.n_components + 3 * statistics))
-        for rows in self._slices(len(matrix)):
-            placed = Placed(self, inputs, Chunk(matrix[rows].T, {}))
-            figures = placed.collect(lambda p: [p.scores, p.t2, p.spe, p.is_outlier] if statistics else [p.scores])
-            out[rows] = np.vstack(figures).T
+            if statistics:
+                part[k:], notes[rows] = figures, placed.note_places()
+            if placed.codes is not None:
+                part[:k][~self.components.kept[placed.codes].T] = np.nan
             if placed.scored is not None:
-                out[rows][~placed.scored] = np.nan
-        return out
+                part[:, ~placed.scored] = np.nan
+
+        step = 65_536 if layout.group_by else max(256, BLOCK_VALUES // len(self.features))
+        on_all_cores(score, [slice(first, first + step) for first in range(0, max(len(table), 1), step)])
+        names = [*(f"pc_{i + 1}" for i in range(k)), "hotelling_t2", "spe"][: len(out)]
+
+        def flags() -> dict[str, pa.Array]:
+            return {"is_outlier": nullable(out[-1] == 1, ~np.isnan(out[-1])), "pca_note": pick(NOTES, notes)}
+
+        return table.like(out, names, flags if statistics else dict)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The features rebuilt from scores, in their own units, as the same kind.
 
         A table has pc_1, pc_2 and so on, and the group columns of a model with groups.
         """
-        k, codes = self.n_components, None
-        if _is_table(scores):
-            matrix = chunk_of([Numbers(f"pc_{i + 1}", _column(scores, f"pc_{i + 1}")) for i in range(k)], {}).numbers
-            if self.layout.group_by:
-                codes = Labels.of([_column(scores, c) for c in self.layout.group_by]).places_in(self.group_index)
-        else:
-            matrix = self._matrix(scores, k, "components").T
-        components, weights = self.components, scoring.inverse_weights(self.components)
-        features = np.full((len(self.features), matrix.shape[1]), np.nan)
+        components, weights, groups = self.components, scoring.inverse_weights(self.components), self.layout.group_by
+        table = self._table(scores, self.n_components, "components")
+        chunk = table.reader(dict.fromkeys(f"pc_{i + 1}" for i in range(self.n_components)), groups)(slice(None))
+        codes = Labels.of([chunk.columns[name] for name in groups]).places_in(self.group_index) if groups else None
+        features = np.full((len(self.features), len(chunk)), np.nan)
         for block in blocks(codes, features.shape):
             at = block.groups
-            z = weights[at] @ np.where(components.kept[at, :, None], block.gather(matrix), 0)
+            z = weights[at] @ np.where(components.kept[at, :, None], block.gather(chunk.numbers), 0)
             block.scatter(z * components.scale[at, :, None] + components.mean[at, :, None], features)
-        if not _is_table(scores):
-            return features.T
-        return _like(scores, pa.table(feature_columns(self, features, ~np.isnan(features).any(axis=0))))
+        return table.like(features, [], lambda: feature_columns(self, features, ~np.isnan(features).any(axis=0)))
 
     def describe(self) -> dict[str, Any]:
         """The model as plain values: its settings, and for each group its variance table and top loadings."""
@@ -148,40 +140,13 @@ class Model(Fitted):
             "groups": groups,
         }
 
-    def _slices(self, n_rows: int) -> Iterator[slice]:
-        step = 65_536 if self.layout.group_by else max(512, 2 * BLOCK_VALUES // len(self.features))
-        return (slice(first, first + step) for first in range(0, max(n_rows, 1), step))
+    def _table(self, data: Any, width: int, what: str) -> Any:
+        from pca_ops import in_memory
 
-    def _matrix(self, data: Any, width: int, what: str) -> Floats:
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            return in_memory.Arrow(data)
+        if hasattr(data, "iloc"):
+            return in_memory.Frame(data)
         if self.layout.group_by or self.layout.levels:
-            raise UserError(
-                "A matrix can't hold this model's groups or categories. Pass a DataFrame or an Arrow table."
-            )
-        try:
-            matrix = np.asarray(data, float)
-        except (TypeError, ValueError) as error:
-            raise UserError(f"Pass a DataFrame, an Arrow table or a matrix of numbers: {error}.") from None
-        if matrix.ndim != 2 or matrix.shape[1] != width:
-            raise UserError(f"The matrix has the shape {matrix.shape}. It needs a column for each of {width} {what}.")
-        return matrix
-
-
-def _is_table(data: Any) -> bool:
-    return isinstance(data, pa.Table | pa.RecordBatch) or hasattr(data, "iloc")
-
-
-def _column(table: Any, name: str) -> pa.Array:
-    is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
-    names: Sequence[str] = table.column_names if is_arrow else [str(label) for label in table.columns]
-    if (found := match(name, names, "The data")) is None:
-        raise UserError(f"The data has no column {name!r}, which the model needs. {suggestion(name, names)}")
-    array = table[found] if is_arrow else pa.array(table.iloc[:, names.index(found)])
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _like(original: Any, table: pa.Table) -> Any:
-    if isinstance(original, pa.Table):
-        return table
-    if isinstance(original, pa.RecordBatch):
-        return pa.RecordBatch.from_pydict({name: table[name].combine_chunks() for name in table.column_names})
-    return table.to_pandas().set_axis(original.index)
+            raise UserError("A matrix can't hold groups or categories. Pass this model a DataFrame or an Arrow table.")
+        return in_memory.Matrix(data, width, what)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,17 @@ from pca_ops.errors import UserError
 from pca_ops.steps.layout import NULL_LABEL, Fitted, Inputs, with_indicators
 from pca_ops.steps.tally import Tally
 
+# In order of precedence, as a row has one note.
+NOTES = ("missing", "no_model", "unseen_level", "imputed")
+
 
 class Placed:
     """A chunk's rows, each matched to its group's model and its levels."""
 
     def __init__(self, model: Fitted, inputs: Inputs, chunk: Chunk) -> None:
         values = inputs.read(chunk)
-        self.model, self.tally, self.weights, self.n_rows = model, values.tally, values.weights, len(chunk)
+        self.model, self.weights, self.n_rows = model, values.weights, len(chunk)
+        self.tally = tally = values.tally
         self.codes = values.groups.places_in(model.group_index) if values.groups else None
         levels = list(model.layout.levels.values())
         places = [
@@ -30,18 +35,19 @@ class Placed:
         ]
         self.matrix = with_indicators(values.numbers, places, [len(known) for known in levels])
 
-        nowhere = np.zeros(self.n_rows, bool)
         self.has_gaps = values.gaps is not None
+        nowhere = np.zeros(self.n_rows, bool)
         gaps = nowhere if values.gaps is None else values.gaps
-        missing, imputed = (nowhere, gaps) if inputs.on_missing == "mean" else (gaps, nowhere)
+        missing, filled = (nowhere, gaps) if inputs.on_missing == "mean" else (gaps, nowhere)
         no_model = nowhere if self.codes is None else (self.codes < 0) & ~missing
         scored = ~(missing | no_model)
-        unseen = np.any([nowhere, *(place < 0 for place in places)], axis=0) & scored
-        # In order of precedence, as a row has one note.
-        self.notes = {"missing": missing, "no_model": no_model, "unseen_level": unseen, "imputed": imputed & scored}
-        self.scored: Bools | None = None if scored.all() else scored
-        self.tally.unscored, self.tally.without_model = int((~scored).sum()), int(no_model.sum())
-        self.tally.imputed, self.tally.unseen_level = int(self.notes["imputed"].sum()), int(unseen.sum())
+        unseen = reduce(np.logical_or, (place < 0 for place in places), nowhere) & scored
+        self._noted = [missing, no_model, unseen, filled & scored]
+        n_missing, tally.without_model, tally.unseen_level, tally.imputed = (
+            int(np.count_nonzero(r)) for r in self._noted
+        )
+        tally.unscored = n_missing + tally.without_model
+        self.scored: Bools | None = scored if tally.unscored else None
 
     def projections(self) -> Iterator[scoring.Projection]:
         return scoring.project(self.model.components, self.matrix, self.codes, has_gaps=self.has_gaps)
@@ -55,13 +61,17 @@ class Placed:
         shaped = scoring.collect(scoring.project(self.model.components, stand_in, None, has_gaps=False), figures, 1)
         return [np.repeat(figure, self.n_rows, axis=-1) for figure in shaped]
 
+    def note_places(self) -> NDArray:
+        """Each row's place in NOTES, or -1."""
+        return np.select(self._noted, np.arange(len(NOTES), dtype=np.int8), -1)
+
     def note_column(self) -> pa.Array:
-        if not any(rows.any() for rows in self.notes.values()):
-            return pa.nulls(self.n_rows, pa.string())
-        return _pick(list(self.notes), np.select(list(self.notes.values()), range(len(self.notes)), -1))
+        noted = any(rows.any() for rows in self._noted)
+        return pick(NOTES, self.note_places()) if noted else pa.nulls(self.n_rows, pa.string())
 
 
-def _pick(names: Sequence[str], places: Ints) -> pa.Array:
+def pick(names: Sequence[str], places: NDArray) -> pa.Array:
+    """The name at each place, and NULL at -1."""
     return pa.array(names, pa.string()).take(nullable(places, places >= 0))
 
 
@@ -107,16 +117,16 @@ class Scores(Outputs):
             lambda p: [p.scores, p.t2, p.spe, p.is_outlier, *([p.contributors(top)] if top else [])]
         )
         placed.tally.outliers = int((is_outlier if valid is None else is_outlier & valid).sum())
-        columns = {"scores": _lists(scores, valid)} if self.as_array else score_columns(placed, scores)
+        columns = {"scores": _lists(scores, valid)} if self.as_array else _score_columns(placed, scores)
         statistics = {"hotelling_t2": t2, "spe": spe, "is_outlier": is_outlier}
         columns |= {name: nullable(values, valid) for name, values in statistics.items()}
         for i, places in enumerate(named[0] if top else []):
             places = places if valid is None else np.where(valid, places, -1)
-            columns[f"top_feature_{i + 1}"] = _pick(self.model.layout.feature_names, places)
+            columns[f"top_feature_{i + 1}"] = pick(self.model.layout.feature_names, places)
         return columns
 
 
-def score_columns(placed: Placed, scores: NDArray) -> dict[str, pa.Array]:
+def _score_columns(placed: Placed, scores: NDArray) -> dict[str, pa.Array]:
     """pc_1, pc_2 and so on, NULL beyond the components that a row's group keeps."""
     counts, valid = placed.model.components.n_components, placed.scored
     if placed.codes is None or counts.min() == counts.max():
@@ -142,7 +152,7 @@ def feature_columns(model: Fitted, features: NDArray, valid: Bools | None) -> di
     for name, levels in model.layout.levels.items():
         best = features[first : first + len(levels)].argmax(axis=0)
         is_value = np.array([level != NULL_LABEL for level in levels])[best]
-        columns[name] = _pick(levels, np.where(is_value if valid is None else is_value & valid, best, -1))
+        columns[name] = pick(levels, np.where(is_value if valid is None else is_value & valid, best, -1))
         first += len(levels)
     return columns
 

@@ -66,7 +66,8 @@ class Expressions:
             [f"{self.db.field(c)} AS {a}" for c, a in zip(copied.values(), aliases, strict=True)],
         )
         for depth, layer in enumerate(layers):
-            below = f"(\nSELECT {_listed([*taken, *layer.passes_on], layer.values)}\nFROM {below}{self.fence}\n) pca_{depth}"
+            listed = _listed([*taken, *layer.passes_on], layer.values)
+            below = f"(\nSELECT {listed}\nFROM {below}{self.fence}\n) pca_{depth}"
             taken = aliases
         shown = [f"{alias} AS {self.db.quote(name)}" for alias, name in zip(aliases, copied, strict=True)]
         return f"SELECT {_listed(shown, final)}\nFROM {below}"
@@ -104,7 +105,8 @@ class MariaDB(Expressions):
         field = self.db.field(column)
         if column.kind is not Kind.TEXT:
             return self._cast(field)
-        return f"CASE WHEN {field} REGEXP '^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$' THEN {self._cast(field)} END"
+        number = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
+        return f"CASE WHEN {field} REGEXP '{number}' THEN {self._cast(field)} END"
 
     def text(self, column: Column) -> str:
         return f"CAST(CONVERT({self.db.field(column)} USING utf8mb4) AS BINARY)"

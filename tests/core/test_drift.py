@@ -28,7 +28,7 @@ def assess(model, rows):
 def test_fresh_rows_raise_under_one_percent_of_false_alarms(law):
     random = np.random.default_rng(1)
     model = fit(LAWS[law](random, 50_000), 8192, explained_variance=0.8)
-    for size, windows in [(20, 400), (200, 100), (200_000, 1)]:
+    for size, windows in [(20, 400), (200, 100), (1_000_000, 1)]:
         assert np.mean([assess(model, LAWS[law](random, size)).drifted[0] for _ in range(windows)]) < 0.01, size
 
 

@@ -91,7 +91,8 @@ def test_a_null_element_is_a_missing_value(embedded):
 
 def test_array_scores_never_mix_versions(duck):
     duck.execute(
-        "CREATE TABLE source AS SELECT i AS id, DATE '2024-01-01' + (i % 2)::int AS d, [sin(i), cos(i), i] AS e FROM range(40) t(i)"
+        "CREATE TABLE source AS SELECT i AS id, DATE '2024-01-01' + (i % 2)::int AS d, "
+        "[sin(i), cos(i), i] AS e FROM range(40) t(i)"
     )
     job = {"time_column": "d", "scores_as": "array", "n_components": 2}
     duck.run("fit_transform", **job)

@@ -1,0 +1,46 @@
+"""How many cores to use, and how they are shared between our threads and those of BLAS."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pca_ops.errors import ArgumentError
+
+T = TypeVar("T")
+
+MAX_DEFAULT_THREADS = 8  # past this the database is the limit, and each reader takes a connection
+
+
+def default_threads() -> int:
+    if setting := os.environ.get("PCA_OPS_THREADS", "").strip():
+        if not setting.isdecimal() or not int(setting):
+            raise ArgumentError(f"PCA_OPS_THREADS must be a whole number of at least 1, not {setting!r}.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota, where there is one
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return min(cores, MAX_DEFAULT_THREADS)
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController  # not on Spark's executors, which have no use for it
+
+    return ThreadpoolController()
+
+
+def blas_threads(count: int) -> AbstractContextManager:
+    return _controller().limit(limits=count, user_api="blas")
+
+
+def on_all_cores(work: Callable[[T], None], items: Sequence[T]) -> None:
+    if len(items) == 1:
+        work(items[0])
+        return
+    with blas_threads(1), ThreadPoolExecutor(default_threads()) as pool:
+        list(pool.map(work, items))
