@@ -1,0 +1,1 @@
+"""pca-ops beside its peers, on synthetic data. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,156 @@
+"""Synthetic tables, made on first use in throwaway databases."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import adbc_driver_postgresql.dbapi
+import adbc_driver_sqlite.dbapi
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pymysql
+
+from tests.support import databases, servers
+
+FIRST_DAY = datetime(2024, 1, 1)
+BATCH_VALUES = 5_000_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """Twelve latent factors and noise, in the columns x0, x1, … with the primary key id."""
+
+    db: str
+    rows: int
+    features: int
+    # mixed, uuid, composite, nulls, view, days, groups, weights, categories or array
+    variant: str = ""
+    days: int = 100
+
+    @property
+    def name(self):
+        return f"t_{self.rows}_{self.features}_{self.variant}"
+
+    @property
+    def keys(self):
+        return ["shop", "id"] if self.variant == "composite" else ["id"]
+
+    def batches(self):
+        random, p = np.random.default_rng(0), self.features
+        n_factors = 100 if self.variant == "array" else 12
+        mixing = random.normal(size=(n_factors, p)) * np.geomspace(1, 0.2, n_factors)[:, None]
+        for first in range(0, self.rows, BATCH_VALUES // p):
+            ids = np.arange(first, min(first + BATCH_VALUES // p, self.rows))
+            x = mixing.T @ random.normal(size=(n_factors, len(ids))) + random.random((p, len(ids))) + 10
+            columns = {"id": ids, **self._extras(ids, random)}
+            if self.variant == "nulls":
+                gone = np.flatnonzero(random.random(len(ids)) < 0.05)
+                x[random.integers(p, size=len(gone)), gone] = np.nan
+            if self.variant == "array":
+                flat = pa.array(x.T.astype(np.float32).ravel())
+                columns["e"] = pa.FixedSizeListArray.from_arrays(flat, p).cast(pa.list_(pa.float32()))
+            else:
+                columns |= {f"x{j}": pa.array(x[j], from_pandas=True) for j in range(p)}
+            yield pa.record_batch(columns)
+
+    def _extras(self, ids, random):
+        def levels(count):
+            return pa.array([f"level {i}" for i in range(count)]).take(random.integers(count, size=len(ids)))
+
+        makers = {
+            "composite": lambda: {"shop": levels(50)},
+            "days": lambda: {"seen": np.datetime64(FIRST_DAY, "us") + ids * (86_400_000_000 * self.days // self.rows)},
+            "groups": lambda: {"g": random.integers(min(2000, self.rows // 100), size=len(ids))},
+            "weights": lambda: {"w": random.uniform(0.5, 2, len(ids))},
+            "categories": lambda: {"c1": levels(4), "c2": levels(12)},
+        }
+        return makers.get(self.variant, dict)()
+
+
+def day(number):
+    return {
+        "time_column": "seen",
+        "window_start": str(FIRST_DAY + timedelta(number)),
+        "window_end": str(FIRST_DAY + timedelta(number + 1)),
+    }
+
+
+class Warehouses(ExitStack):
+    """One database of each kind. The servers keep their default, durable settings."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pca-ops-bench-")))
+        self._databases = {}
+
+    def database(self, kind):
+        if kind not in self._databases:
+            if server := {"postgresql": servers.postgres, "mariadb": servers.mariadb}.get(kind):
+                self._databases[kind] = databases.on_server(kind, self.enter_context(server(durable=True))[0])
+            else:
+                self._databases[kind] = databases.in_file(kind, self.folder)
+        return self._databases[kind]
+
+    def holding(self, table):
+        db = self.database(table.db)
+        if table.name not in db.tables():
+            {"duckdb": _to_duckdb, "sqlite": _to_sqlite, "postgresql": _to_postgres, "mariadb": _to_mariadb}[db.kind](
+                db, table
+            )
+            if table.variant == "days" and db.kind != "duckdb":
+                db.execute(f"CREATE INDEX {table.name}_seen ON {table.name} (seen)")
+        return db
+
+
+def _stream(table):
+    return pa.RecordBatchReader.from_batches(next(table.batches()).schema, table.batches())
+
+
+def _definitions(table):
+    types = {"int64": "BIGINT", "double": "DOUBLE PRECISION", "string": "TEXT", "timestamp[us]": "TIMESTAMP"}
+    return ", ".join(f"{field.name} {types.get(str(field.type), 'REAL[]')}" for field in _stream(table).schema)
+
+
+def _to_duckdb(db, table):
+    with db.cursor() as cursor:  # with no primary key, as is usual there
+        cursor.register("generated", _stream(table))
+        cursor.execute(f"CREATE TABLE {table.name} AS FROM generated")
+
+
+def _to_sqlite(db, table):
+    db.execute(f"CREATE TABLE {table.name} ({_definitions(table).replace('id BIGINT', 'id INTEGER PRIMARY KEY')})")
+    with adbc_driver_sqlite.dbapi.connect(db.parts.database) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest(table.name, _stream(table), mode="append")
+        connection.commit()
+
+
+def _to_postgres(db, table):
+    name = f"{table.name}_rows" if table.variant == "view" else table.name
+    db.execute(f"CREATE TABLE {name} ({_definitions(table)})")
+    with adbc_driver_postgresql.dbapi.connect(db.url) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest(name, _stream(table), mode="append")
+        connection.commit()
+    if table.variant == "mixed":
+        types = ["integer", "real", "numeric(12,2)"]
+        changes = (f"ALTER x{j} TYPE {types[j % 3]} USING x{j} * 100" for j in range(table.features))
+        db.execute(f"ALTER TABLE {name} {', '.join(changes)}")
+    if table.variant == "uuid":
+        db.execute(f"ALTER TABLE {name} ALTER id TYPE uuid USING md5(id::text)::uuid")
+    db.execute(f"ALTER TABLE {name} ADD PRIMARY KEY ({', '.join(table.keys)})", f"VACUUM ANALYZE {name}")
+    if table.variant == "view":
+        db.execute(f"CREATE VIEW {table.name} AS SELECT * FROM {name}")
+
+
+def _to_mariadb(db, table):
+    db.execute(f"CREATE TABLE {table.name} ({_definitions(table)}, PRIMARY KEY (id))")
+    place = {"host": db.parts.host, "port": db.parts.port, "user": "root", "database": db.parts.database}
+    with pymysql.connect(**place, local_infile=True, autocommit=True) as connection:
+        for batch in table.batches():
+            with tempfile.NamedTemporaryFile() as file:
+                pyarrow.csv.write_csv(batch, file.name, pyarrow.csv.WriteOptions(include_header=False))
+                connection.query(
+                    f"LOAD DATA LOCAL INFILE '{file.name}' INTO TABLE {table.name} FIELDS TERMINATED BY ','"
+                )
