@@ -60,9 +60,15 @@ _TRANSIENT = re.compile(
 )
 
 
+class _Dialect(MySQLDialect):
+    """For its backticks."""
+
+    supports_native_boolean = True
+
+
 class Spark(Warehouse):
     name = "Spark"
-    dialect = MySQLDialect(paramstyle="named")  # for its backticks
+    dialect = _Dialect(paramstyle="named")
     backslash_escapes = True
     max_columns = 10_100
     uses_indexes = False
