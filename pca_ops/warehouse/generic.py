@@ -240,9 +240,9 @@ def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
         if odd := set(flags) - {None, 0, 1}:
             raise UserError(f"Boolean column {column.name!r} holds {odd.pop()}. Cast it to an integer in sql.")
         return pa.array(flags, pa.int8()).cast(pa.bool_())
-    if column.kind in TEMPORAL and (odd := {value for value in values if isinstance(value, str)}):
+    if column.kind in TEMPORAL and (texts := [value for value in values if isinstance(value, str)]):
         raise UserError(  # a driver leaves what it can't parse as text
-            f"Column {column.name!r} holds {odd.pop()!r}, which is no date. Correct it, or make it NULL in sql."
+            f"Column {column.name!r} holds {texts[0]!r}, which is no date. Correct it, or make it NULL in sql."
         )
     if column.kind in _ARROW:
         return pa.array(values, _ARROW[column.kind])

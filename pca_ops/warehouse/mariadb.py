@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -141,7 +141,7 @@ class MariaDB(Generic):
         return list(found.values())
 
     def _query_columns(self, sql: str) -> list[Column]:
-        with self._briefly() as connection, connection.connection.cursor() as cursor:
+        with self._briefly() as connection, closing(connection.connection.cursor()) as cursor:
             cursor.execute(f"SELECT * FROM ({sql}) src LIMIT 0")
             # The public description lacks the sign and the character set.
             return [self._column(field.name, _field_type(field)) for field in cursor._result.fields]

@@ -25,21 +25,18 @@ def meanwhile(db, statement):
     """Repeats a statement on a connection of its own. Yields the set of its answers."""
     answers, done, started = set(), threading.Event(), threading.Event()
 
-    def repeat(cursor):
-        while not done.wait(0.002):
-            cursor.execute(statement)
-            answers.add(tuple(map(tuple, cursor.fetchall())) if cursor.description else ())
-            started.set()
+    def repeat():
+        with db.cursor() as cursor:
+            while not done.wait(0.002):
+                cursor.execute(statement)
+                answers.add(tuple(map(tuple, cursor.fetchall())) if cursor.description else ())
+                started.set()
 
     if db.kind == "sqlite":  # otherwise readers and writers only take turns
         db.execute("PRAGMA journal_mode = WAL")
 
-    def connected():
-        with db.cursor() as cursor:
-            repeat(cursor)
-
     with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(connected)
+        future = pool.submit(repeat)
         started.wait(30)
         try:
             yield answers

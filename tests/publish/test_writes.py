@@ -69,12 +69,12 @@ def test_nothing_in_place_of_nothing_succeeds(db):
 def test_views_indexes_and_grants_survive(db):
     db.run("fit_transform", time_column="seen", n_components=1)
     db.execute("CREATE VIEW board AS SELECT id, pca_run_id FROM scores", "CREATE UNIQUE INDEX mine ON scores (id)")
-    grant, granted = {
-        "postgresql": ("PUBLIC", "SELECT has_table_privilege('public', 'scores', 'SELECT')"),
-        "mariadb": ("PUBLIC", "SELECT count(*) FROM mysql.tables_priv WHERE db = database()"),
-    }.get(db.kind, (None, None))
-    if grant:
-        db.execute(f"GRANT SELECT ON scores TO {grant}")
+    granted = {
+        "postgresql": "SELECT has_table_privilege('public', 'scores', 'SELECT')",
+        "mariadb": "SELECT count(*) FROM mysql.tables_priv WHERE db = database()",
+    }.get(db.kind)
+    if granted:
+        db.execute("GRANT SELECT ON scores TO PUBLIC")
 
     for more in [{"n_components": 2}, {"write_disposition": "merge"}, day(2)]:
         result = db.run("fit_transform", **{"time_column": "seen"} | more)
@@ -82,7 +82,7 @@ def test_views_indexes_and_grants_survive(db):
 
     with pytest.raises(Exception, match=r"(?i)unique|duplicate"):
         db.execute("INSERT INTO scores (id) VALUES (1)")
-    assert not grant or db.value(granted)
+    assert not granted or db.value(granted)
 
 
 def test_a_retry_after_a_commit_adds_nothing(db):

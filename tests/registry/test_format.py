@@ -9,6 +9,8 @@ from pca_ops.registry.migrations import MIGRATIONS, Migration
 from pca_ops.warehouse.schema import Column, Kind
 from tests.support import oracle
 
+pytestmark = pytest.mark.slow
+
 OWNER, TAG = Column("owner", Kind.TEXT, 50), Column("tag", Kind.TEXT, 50)
 LATER = [
     Migration({"pca_model_versions": [OWNER], "pca_tags": [OWNER]}),

@@ -1,6 +1,7 @@
 """Each database's limits, as docs/guarantees.md states them: they work, and past them no row is read."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pca_ops import Run
@@ -20,10 +21,9 @@ def reads_nothing():
 
 def vectors(duck, n_rows, length):
     """A source whose rows are arrays, which no limit on columns binds."""
-    duck.execute(
-        f"CREATE OR REPLACE TABLE source AS SELECT i AS id, list(hash(i, j) / 2e19 ORDER BY j)::DOUBLE[{length}] AS v "
-        f"FROM range({n_rows}) a(i), range({length}) b(j) GROUP BY i"
-    )
+    lists = pa.FixedSizeListArray.from_arrays(np.random.default_rng(0).normal(size=n_rows * length), length)
+    with duck.cursor() as cursor:
+        cursor.from_arrow(pa.table({"id": range(n_rows), "v": lists})).create("source")
 
 
 def test_the_widest_table_is_a_source_and_the_widest_reconstruction_is_written(db):
@@ -47,7 +47,7 @@ def test_the_widest_table_is_a_source_and_the_widest_reconstruction_is_written(d
 
 def test_the_most_components(db, duck):
     most = RESULT_COLUMNS[db.kind] - BESIDE_SCORES
-    vectors(duck, most + 10, most + 1)
+    vectors(duck, most + 100, most + 1)
     job = {"destination_url": db.url}
     with db.refuses("need .* columns, and the limit.*fewer components"):
         duck.run("fit_transform", **job, n_components=most + 1, run=reads_nothing())

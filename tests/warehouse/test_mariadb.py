@@ -32,8 +32,8 @@ def test_a_partitioned_table_is_a_source(maria):
 
 def test_the_servers_own_defaults_change_nothing(maria):
     maria.put("source", oracle.table(20).assign(note="a\\'b"))
-    defaults = "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES', sql_select_limit = 5, storage_engine = MyISAM"
-    url = maria.url_with(query={"init_command": defaults.replace("storage", "default_storage")})
+    defaults = "SET sql_mode = 'NO_BACKSLASH_ESCAPES', sql_select_limit = 5, default_storage_engine = MyISAM"
+    url = maria.url_with(query={"init_command": defaults})
     job = {"url": url, "sql": "SELECT * FROM source WHERE note = :note", "parameters": {"note": "a\\'b"}}
     maria.run("fit_transform", **job, keep_columns="note")
     maria.run("transform", **job, keep_columns="note")

@@ -3,10 +3,11 @@
 import pandas as pd
 import pytest
 
-from pca_ops import UserError
 from tests.support import oracle
 from tests.support.databases import quote
 from tests.support.oracle import Oracle
+
+pytestmark = pytest.mark.slow
 
 PUNCTUATED = "A b'c\"d`e.f%s%(g)s:h\\i?$1{j};--"
 LONGEST = "汉字" * 10 + "é"  # one more character makes 63 bytes
@@ -66,11 +67,9 @@ def test_values_never_become_sql(db, quotes):
     result = db.run("fit", sql=query, parameters={"tag": value, "tags": [value]}, model_name=value, group_by="tag")
 
     assert (result.rows_read, db.run("load_model", model_name=value).group_keys) == (10, [value])
-    with db.refuses("no column"):
-        for argument in ["source_table", "registry_schema"]:
-            with pytest.raises(UserError, match="there is no"):
-                db.run("fit", **{argument: value})
-        db.run("fit", key_columns=[value])
+    for named in [{"source_table": value}, {"registry_schema": value}, {"key_columns": [value]}]:
+        with db.refuses("there is no"):
+            db.run("fit", **named)
 
 
 def test_sql_is_one_query(db):

@@ -10,7 +10,7 @@ from tests.support.oracle import Oracle
 
 @pytest.fixture
 def readers(monkeypatch):
-    """Splits even a small table. Collects the readers that are opened, and calls `between` before each."""
+    """Splits even a small table. Counts the readers that are opened, and calls `between` before each."""
 
     class Watched(reader.Reader):
         opened, between = 0, staticmethod(lambda: None)

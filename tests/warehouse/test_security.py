@@ -11,7 +11,7 @@ import pca_ops
 from pca_ops import PCAError, UserError, warehouse
 from tests.support import databases, oracle, servers
 
-pytestmark = [pytest.mark.slow]
+pytestmark = pytest.mark.slow
 on_servers = pytest.mark.parametrize("db", ["postgresql", "mariadb"], indirect=True)
 
 PASSWORD = "Sw0rd f1sh@/:%=&"

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import oracle
 
+pytestmark = pytest.mark.slow
+
 START, END, TICK = datetime(2024, 3, 31, tzinfo=UTC), datetime(2024, 4, 1, tzinfo=UTC), timedelta(microseconds=1)
 MOMENTS = [START - TICK, START, START + TICK, END - TICK, END, END + TICK]
 INSIDE = [1, 2, 3]
