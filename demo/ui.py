@@ -28,7 +28,8 @@ def serve(state: Path, port: int) -> None:
             f"\n  Address:  {airflow.url}/dags/{FIRST_DAG}\n"
             "  Username: admin\n"
             f"  Password: {airflow.passwords['admin']}\n\n"
-            "Press Trigger. When the task's square in the grid turns green, click it and choose PCA report.\n"
+            "Press Trigger. When the task's square in the grid turns green, click it and choose\n"
+            "the PCA report tab, which a narrow window keeps under More.\n"
             f"Airflow's logs are in {airflow.home}. Ctrl-C stops it.",
             flush=True,
         )
