@@ -63,7 +63,7 @@ def test_a_dag_parse_imports_nothing_heavy(new_airflow, tmp_path):
     script = """
 import sys
 from airflow.sdk import DAG, BaseOperator
-with DAG("any other"):
+with DAG("any_other"):
     BaseOperator(task_id="t")
 before = set(sys.modules)
 from pca_airflow.operators import PCAFitTransformOperator
