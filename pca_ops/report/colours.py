@@ -57,4 +57,4 @@ def _by_size(name: str, values: np.ndarray) -> Colours:
     fifths = np.searchsorted(edges[1:-1], values)
     legend = {f"q{i}": f"{number(edges[i])} to {number(edges[i + 1])}" for i in np.unique(fifths[known])}
     styles = [f"q{fifth}" if is_known else "rest" for fifth, is_known in zip(fifths, known, strict=True)]
-    return Colours(name, legend | ({} if known.all() else {"rest": "NULL"}), styles)
+    return Colours(name, legend | ({} if known.all() else {"rest": "missing"}), styles)

@@ -135,6 +135,19 @@ def tab(ui):
         yield tab
 
 
+def test_the_plugin_names_every_operator_and_loads_no_route_or_maths(tmp_path):
+    probe = """
+import sys
+from pca_airflow.plugin import OPERATORS
+assert not {"pca_airflow.tab", "pca_ops.report", "pyarrow"} & sys.modules.keys()
+from pca_airflow import operators
+assert {kind.__name__ for kind in operators.PCAOperator.__subclasses__()} == set(OPERATORS)
+"""
+    env = os.environ | {"AIRFLOW_HOME": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", probe], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_from_the_trigger_form_to_the_charts(ui, tab):
     tab.goto(ui.address)
     tab.get_by_test_id("trigger-dag-button").click()
