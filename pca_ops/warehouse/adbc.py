@@ -16,7 +16,6 @@ from sqlalchemy.engine.default import DefaultDialect
 from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
 from pca_ops.run import Run
-from pca_ops.spec.arguments import Window
 from pca_ops.warehouse.base import Warehouse, chunk_from
 from pca_ops.warehouse.generic import to_arrow
 from pca_ops.warehouse.rows import Stream
@@ -119,11 +118,6 @@ class ADBC(Warehouse):
         if isinstance(value, str) and self.backslash_escapes:
             return "'" + re.sub(r"(['\\])", r"\\\1", value) + "'"
         return str(value).upper() if isinstance(value, bool) else super().literal(value)
-
-    def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
-        if column.kind is Kind.TIMESTAMP:
-            window = Window(*(bound.replace(tzinfo=None) for bound in window))
-        return super().within(field, column, window)
 
     def _catalogue(self, depth: str, schema: str | None = None) -> list[dict[str, Any]]:
         with self.translating():

@@ -14,7 +14,7 @@ BRIEF_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # small tables never rep
 def spark_server():
     settings = {f"spark.{side}.extraJavaOptions": BRIEF_JVM for side in ("driver", "executor")}
     try:
-        with spark.spark(**settings, **{"spark.task.maxFailures": 2}) as (url, folder):
+        with spark.spark(**settings) as (url, folder):
             yield url, folder
     except servers.NotInstalled as missing:
         pytest.skip(str(missing))

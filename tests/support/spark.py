@@ -64,7 +64,7 @@ def spark(**more_settings):
             "spark.connect.grpc.binding.port": port,
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={folder}",
+            "spark.driver.defaultJavaOptions": f"-Djava.io.tmpdir={folder}",
             "spark.ui.enabled": "false",
             "spark.master.rest.enabled": "false",
             "spark.local.dir": folder,

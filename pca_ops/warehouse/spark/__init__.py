@@ -88,7 +88,8 @@ class Spark(Warehouse):
         self.spark = SparkSession(connection=f"{self.label}/{self.url.password or ''}")
         self._retry(2)  # PySpark would keep trying a wrong address for ten minutes
         for setting, value in _SESSION.items():
-            self.spark.conf.set(setting, value)
+            if self.spark.conf.get(setting) != value:  # setting a deprecated one warns
+                self.spark.conf.set(setting, value)
         self._retry(6)
         self.spark.registerProgressHandler(self._on_progress)
         self.catalog = self.spark.catalog.currentCatalog()
@@ -127,7 +128,7 @@ class Spark(Warehouse):
         text = _without_traces(error)
         for option in (self.url.password or "").split(";"):
             if (value := option.partition("=")[2]) and value.lower() not in ("true", "false"):
-                text = text.replace(value, "***").replace(unquote(value), "***")
+                text = re.sub(rf"(?<!\w)({re.escape(value)}|{re.escape(unquote(value))})(?!\w)", "***", text)
         if "ModuleNotFoundError" in text:
             text += ". Install NumPy 2 and PyArrow in the executors' Python"
         return super()._cause(Exception(text))
