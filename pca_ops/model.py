@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pca_ops import in_memory
 from pca_ops.chunk import nullable
 from pca_ops.core import scoring
 from pca_ops.core.blocks import BLOCK_VALUES, blocks
@@ -15,6 +16,7 @@ from pca_ops.errors import UserError
 from pca_ops.spec.arguments import Window
 from pca_ops.steps.layout import Fitted, Inputs, Labels
 from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
+from pca_ops.threads import on_all_cores
 
 TOP_LOADINGS = 5
 
@@ -58,8 +60,6 @@ class Model(Fitted):
         A table's features are found by name; a matrix has them in the order of `features`. A row that can't
         be scored gets NULL or NaN. `statistics` adds hotelling_t2, spe and is_outlier, and to a table, pca_note.
         """
-        from pca_ops.threads import on_all_cores
-
         layout, k = self.layout, self.n_components
         inputs = Inputs(layout=layout, groups=layout.group_by, categories=[*layout.levels], on_missing=self.on_missing)
         table = self._table(data, len(self.features), "features")
@@ -140,9 +140,7 @@ class Model(Fitted):
             "groups": groups,
         }
 
-    def _table(self, data: Any, width: int, what: str) -> Any:
-        from pca_ops import in_memory
-
+    def _table(self, data: Any, width: int, what: str) -> in_memory.Table:
         if isinstance(data, pa.Table | pa.RecordBatch):
             return in_memory.Arrow(data)
         if hasattr(data, "iloc"):

@@ -1,6 +1,5 @@
 """The job that draws a model version as one page."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from pca_ops import report
@@ -9,16 +8,10 @@ from pca_ops.jobs.session import Session, job
 from pca_ops.registry import models
 from pca_ops.report.facts import gather
 from pca_ops.spec import ReportSpec
-from pca_ops.spec.arguments import argument
 
 
-@dataclass(frozen=True, kw_only=True)
-class GroupReportSpec(ReportSpec):
-    group_key: str | None = argument(str, "The group to chart. Default: the one with the most outliers.")
-
-
-@job(GroupReportSpec, writes=False)
-def render_report(session: Session, spec: GroupReportSpec) -> str:
+@job(ReportSpec, writes=False)
+def render_report(session: Session, spec: ReportSpec) -> str:
     """A model version as one self-contained HTML page, which is also written to `output` if that is given."""
     session.run.progress("Reading", 0, None)  # tells a caller with a deadline that the database has answered
     model = models.load(session.registry, spec.model_name, spec.model_version)

@@ -6,9 +6,8 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pca_ops import warehouse
@@ -19,14 +18,13 @@ from pca_ops.result import Result
 from pca_ops.run import Run
 from pca_ops.spec import PruneSpec
 from pca_ops.spec.arguments import Databases, Writing
+from pca_ops.threads import default_threads
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import TableName
 
 log = logging.getLogger("pca_ops")
 S = TypeVar("S", bound=Databases)
 R = TypeVar("R")
-
-MAX_DEFAULT_THREADS = 8  # past this the database is the limit, and each reader takes a connection
 
 
 class _Committed(Exception):
@@ -135,7 +133,7 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         "destination_url": spec.destination_url,
         "registry_url": spec.registry_url,
     }
-    urls = {name: warehouse.parse_url(value, name) for name, value in typed.items() if value}
+    urls = warehouse.parse_urls({name: value for name, value in typed.items() if value})
     has_source = hasattr(spec, "source_table")
     if not urls or (has_source and "url" not in urls):
         raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
@@ -160,19 +158,7 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
             opened[source],
             opened[destination],
             Registry(opened[registry], spec.registry_schema),
-            getattr(spec, "threads", None) or _default_threads(),
+            getattr(spec, "threads", None) or default_threads(),
             stack.enter_context(ExitStack()),
             started,
         )
-
-
-def _default_threads() -> int:
-    if setting := os.environ.get("PCA_OPS_THREADS", "").strip():
-        if not setting.isdecimal() or not int(setting):
-            raise ArgumentError(f"PCA_OPS_THREADS must be a whole number of at least 1, not {setting!r}.")
-        return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # a container's quota, where there is one
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    return min(cores, MAX_DEFAULT_THREADS)

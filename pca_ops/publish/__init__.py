@@ -30,6 +30,9 @@ def publish(registry: Registry, target: Target, output: Output, version: int, ru
     if (target.merging and kept) or not db.transactional_ddl:
         stage = db.stage(target.row_columns, output.batches)
         guards.check_unique(target, stage)
+        if kept and target.merging and kept.only_version != version and not db.transactional_ddl:
+            db.ensure_index(stage, target.keys)
+            guards.check_one_version(target, version, merging=stage)  # before ADD COLUMN, which can't be undone
 
     claim = claim_for(target, kept, version)
     registry.prepare()

@@ -33,6 +33,16 @@ _SPARK = re.compile(
 Address = sa.URL | Callable[[], Any]  # a function opens an ADBC connection
 
 
+def parse_urls(typed: dict[str, Any]) -> dict[str, Any]:
+    """Addresses by argument. A file named twice gets one, with all its options, or the job would wait for itself."""
+    urls = {argument: parse_url(value, argument) for argument, value in typed.items()}
+    files = {name: url for name, url in urls.items() if not callable(url) and url.get_backend_name() in _FILES}
+    merged: dict[str | None, sa.URL] = {}
+    for url in files.values():
+        merged[url.database] = merged.get(url.database, url).update_query_dict(url.query)
+    return urls | {name: merged[url.database] for name, url in files.items()}
+
+
 def parse_url(typed: Any, argument: str) -> Any:
     """An address in one spelling, so that two which name the same database are equal."""
     if callable(typed):
@@ -44,7 +54,7 @@ def parse_url(typed: Any, argument: str) -> Any:
     except (sa.exc.ArgumentError, ValueError):
         url = None
     # Never quote it: with a stray @ or /, part of the password passes for the host or the database.
-    if url is None or "@" in (url.host or ""):
+    if url is None or "@" in (url.host or "") or re.search(r"://[^/]*:[^@]*@[^=]*@", str(typed)):
         raise ArgumentError(
             f"{argument} is not a database URL. Write it like duckdb:///wh.duckdb, sqlite:////abs/wh.db or "
             "postgresql://user:password@host/db, with any @ : / in the password percent-encoded."

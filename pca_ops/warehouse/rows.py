@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from pca_ops.chunk import Chunk
+from pca_ops.threads import blas_threads
 from pca_ops.warehouse.schema import Selection
 from pca_ops.warehouse.spool import Spool
 
@@ -128,7 +128,7 @@ class StreamedRows:
         def results(streams: Sequence[Stream], stop: Callable[[], None]) -> Iterator[T]:
             done, workers = 0, 1 if selection.width > WIDE else self._threads
             with (
-                threadpool_limits(self._threads // workers, "blas"),
+                blas_threads(self._threads // workers),
                 closing(_in_parallel(streams, work, workers, db.run.check, stop)) as finished,
             ):
                 for count, result in finished:

@@ -191,3 +191,8 @@ def test_a_registry_in_its_own_schema(db):
     db.run("fit_transform", registry_schema=schema.upper(), destination_table=f"{schema}.scores")
     assert db.tables() == {"source"}
     assert db.value(f"SELECT count(*) FROM {schema}.scores, {schema}.pca_models") == 200
+
+
+def test_one_file_under_two_spellings_is_one_database(duck):
+    duck.put("source", oracle.table())
+    assert duck.run("fit_transform", url=f"{duck.url}?threads=1", destination_url=duck.url).rows_written == 200
