@@ -8,19 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pca_ops.errors import DriftError, PCAError, TransientError, UserError
-    from pca_ops.jobs import (
-        check_drift,
-        export_sql,
-        fit,
-        fit_transform,
-        list_models,
-        load_model,
-        promote,
-        prune,
-        reconstruct,
-        render_report,
-        transform,
-    )
+    from pca_ops.jobs.applying import check_drift, reconstruct, transform
+    from pca_ops.jobs.exporting import export_sql
+    from pca_ops.jobs.fitting import fit, fit_transform
+    from pca_ops.jobs.managing import list_models, load_model, promote, prune
+    from pca_ops.jobs.reporting import render_report
     from pca_ops.model import Model
     from pca_ops.result import Result
     from pca_ops.run import Run
@@ -46,14 +38,24 @@ __all__ = [
     "transform",
 ]
 
-_HOMES = {"Model": "model", "Result": "result", "Run": "run"}
+_HOMES = {
+    "errors": "DriftError PCAError TransientError UserError",
+    "jobs.applying": "check_drift reconstruct transform",
+    "jobs.exporting": "export_sql",
+    "jobs.fitting": "fit fit_transform",
+    "jobs.managing": "list_models load_model promote prune",
+    "jobs.reporting": "render_report",
+    "model": "Model",
+    "result": "Result",
+    "run": "Run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'pca_ops' has no attribute {name!r}")
-    home = "errors" if name.endswith("Error") else _HOMES.get(name, "jobs")
-    return getattr(import_module(f"pca_ops.{home}"), name)
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"pca_ops.{home}"), name)
+    raise AttributeError(f"module 'pca_ops' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The pca-ops command. Its options are generated from the specs, which also validate them."""
 
+import gc
 import inspect
 import signal
 import sys
@@ -31,7 +32,12 @@ app = typer.Typer(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="pca-ops")
+    # Collecting garbage among the libraries' objects, as they load and at exit, takes a fifth of a second.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="pca-ops")
+    finally:
+        gc.freeze()
 
 
 def _option(field: Field) -> inspect.Parameter:

@@ -1,7 +1,9 @@
 """The values of T² and SPE above which a row is an outlier."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 
@@ -10,6 +12,11 @@ from pca_ops.core import Floats, Ints, divide
 MIN_FLAGGED_ROWS = 10  # an empirical limit needs n·α rows above it to be worth more than the formula
 DIGIT_BITS = 8
 DIGITS = 6  # sign, exponent and 36 bits of mantissa: eleven significant figures
+
+
+def preload() -> None:
+    """Start importing SciPy, which takes a fifth of a second, so that it loads while the rows are read."""
+    threading.Thread(target=import_module, args=["scipy.special"]).start()
 
 
 def t2_limit(n: Floats, k: Ints, alpha: float) -> Floats:

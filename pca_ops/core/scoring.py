@@ -11,6 +11,12 @@ from pca_ops.core import Bools, Floats, Ints, divide
 from pca_ops.core.blocks import Block, blocks
 from pca_ops.core.decomposition import Components
 
+CANCELS_BELOW = 1e-4  # of a row's squared length; above it, the difference is good to about 1e-11
+
+
+def _squared_lengths(vectors: Floats) -> Floats:
+    return np.einsum("gpm,gpm->gm", vectors, vectors)
+
 
 @dataclass
 class Projection:
@@ -41,13 +47,16 @@ class Projection:
 
     @cached_property
     def residual(self) -> Floats:
-        # Formed outright: ‖z‖² − ‖y‖² cancels to noise where little variance is dropped.
         rebuilt = np.matmul(self._coefficient, self._unrotated, out=np.empty_like(self.z))
         return np.subtract(self.z, rebuilt, out=rebuilt)
 
     @cached_property
     def spe(self) -> Floats:
-        return np.einsum("gpm,gpm->gm", self.residual, self.residual)
+        """‖z‖² − ‖y‖², which spares forming the residual, except in rows where it would cancel to noise."""
+        whole = _squared_lengths(self.z)
+        spe = whole - _squared_lengths(self._unrotated)
+        cancels = spe < CANCELS_BELOW * whole
+        return np.where(cancels, _squared_lengths(self.residual), spe) if cancels.any() else spe
 
     @property
     def is_outlier(self) -> Bools:

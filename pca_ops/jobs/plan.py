@@ -172,7 +172,7 @@ def _plan(
 def _chunk_rows(width: int, layout: Layout) -> int:
     """Groups need many rows at a time to share the work on each, and indicators multiply a chunk's size."""
     values = CHUNK_VALUES * (3 if layout.group_by else 1)
-    return min(max(values // max(width, 1), 2048), 8192 if layout.levels else 131_072)
+    return min(max(values // max(width, 1) // 2048, 1) * 2048, 8192 if layout.levels else 131_072)
 
 
 def _source_rows(session: Session, spec: Reading) -> Selection:

@@ -29,7 +29,7 @@ def publish(registry: Registry, target: Target, output: Output, version: int, ru
     stage = None
     if (target.merging and kept) or not db.transactional_ddl:
         stage = db.stage(target.row_columns, output.batches)
-        guards.check_unique(target, stage)
+        _check_unique(target, output, stage)
         if kept and target.merging and kept.only_version != version and not db.transactional_ddl:
             db.ensure_index(stage, target.keys)
             guards.check_one_version(target, version, merging=stage)  # before ADD COLUMN, which can't be undone
@@ -73,6 +73,11 @@ def claim_for(target: Target, kept: runs.Claim | None, version: int) -> runs.Cla
     )
 
 
+def _check_unique(target: Target, output: Output, table: TableName, *where: sa.ColumnElement) -> None:
+    if not output.totals.keys_are_distinct:
+        guards.check_unique(target, table, where)
+
+
 def _ensure_index(target: Target) -> None:
     """So that the next merge or window takes time in step with its own rows, not the table's."""
     if target.merging:
@@ -90,7 +95,7 @@ def _replace(
         _insert(target, target.clause(stage), stamps)
     else:
         target.db.load(target.table, output.batches, stamps)
-        guards.check_unique(target, target.table, target.scope())
+        _check_unique(target, output, target.table, *target.scope())
 
 
 def _merge(target: Target, stage: TableName, stamps: dict[str, Any], stale: list[str], *, may_repeat: bool) -> None:

@@ -124,9 +124,7 @@ class Inputs:
         numbers = chunk.numbers[: len(self.layout.number_names)].astype(float, copy=False)
         groups = Labels.of([chunk.columns[name] for name in self.groups]) if self.groups else None
         tally, gaps = Tally(rows=len(chunk)), None
-        # One fast pass finds the rows with NaN, infinity or an enormous value.
-        suspects = np.flatnonzero(~(np.einsum("pn,pn->n", numbers, numbers) < LARGEST_VALUE**2))
-        if len(suspects):
+        if len(suspects := _suspect_rows(numbers)):
             values = numbers[:, suspects]
             missing = ~np.isfinite(values)
             self._check(chunk, suspects, values, missing)
@@ -170,6 +168,16 @@ class Inputs:
                 "Correct it, or use 0 to leave the row out of the fit."
             )
         return weights
+
+
+def _suspect_rows(numbers: Floats) -> Ints:
+    """The rows with NaN, infinity or an enormous value, which all show in a sum of squares."""
+    if numbers.flags.forc:  # one BLAS call clears most chunks
+        flat = numbers.ravel("K")
+        with np.errstate(all="ignore"):
+            if flat @ flat < LARGEST_VALUE**2:
+                return np.empty(0, np.int64)
+    return np.flatnonzero(~(np.einsum("pn,pn->n", numbers, numbers) < LARGEST_VALUE**2))
 
 
 def with_indicators(numbers: Floats, places: Sequence[Ints], sizes: Sequence[int]) -> Floats:

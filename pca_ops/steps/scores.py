@@ -99,6 +99,8 @@ class Outputs:
                     "Fill it in, filter those rows out in sql, or name other key_columns."
                 )
         placed = Placed(self.model, self.inputs, chunk)
+        if self.inputs.keys and pa.types.is_integer((first := chunk.columns[self.inputs.keys[0]]).type):
+            placed.tally.note_keys(first.to_numpy())
         columns = {name: chunk.columns[name] for name in self.carried} | self.compute(placed)
         return pa.RecordBatch.from_pydict({**columns, "pca_note": placed.note_column()}), placed.tally
 

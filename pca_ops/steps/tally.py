@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,18 @@ class Tally:
     missing_by_feature: Any = 0  # an array, from the first missing value on
     rows_by_group: Counter[str] = field(default_factory=Counter)
     incomplete_by_group: Counter[str] = field(default_factory=Counter)
+    # The first and last key of each chunk whose keys rise, and the rows of those chunks.
+    key_spans: list[tuple[int, int]] = field(default_factory=list)
+    rising_rows: int = 0
+
+    def note_keys(self, keys: Ints) -> None:
+        if len(keys) and (keys[1:] > keys[:-1]).all():
+            self.key_spans, self.rising_rows = [(int(keys[0]), int(keys[-1]))], len(keys)
+
+    @property
+    def keys_are_distinct(self) -> bool:
+        """Whether the keys' order alone proves it, which spares the database a grouping of every row."""
+        return self.rising_rows == self.rows and all(a[1] < b[0] for a, b in pairwise(sorted(self.key_spans)))
 
     def count_groups(self, keys: list[str], codes: Ints, gaps: Bools | None) -> None:
         self.rows_by_group.update(dict(zip(keys, np.bincount(codes).tolist(), strict=True)))
@@ -35,6 +48,8 @@ class Tally:
         for name, value in vars(other).items():
             if isinstance(value, Counter):
                 getattr(self, name).update(value)
+            elif isinstance(value, list):
+                getattr(self, name).extend(value)
             else:
                 setattr(self, name, getattr(self, name) + value)
         return self

@@ -23,6 +23,7 @@ from pca_ops.warehouse.rows import Rows, Stream
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
 
 MEMORY_MB = 400  # left alone, DuckDB caches up to 80% of the machine's memory
+SCAN_MEMORY_MB = 128  # for a plain table: reusing few buffers is quicker than filling new ones
 MEMORY_MB_PER_COLUMN = 0.6  # each thread pins a block of every column that it scans
 
 _KINDS: dict[str, tuple[Kind, int | None]] = {
@@ -74,6 +75,7 @@ class DuckDB(Warehouse):
         self._held = ExitStack()
         self._connection: Any = None
         self._changed: set[str] = set()
+        self._scan_mb = 0.0
 
     def connect(self) -> None:
         path = self.url.database or ":memory:"
@@ -214,8 +216,7 @@ class DuckDB(Warehouse):
 
     def rows(self, selection: Selection, threads: int, *, reread: bool = False) -> Rows:
         n_columns = len(selection.numbers) + len(selection.carried)
-        needed = threads * (MEMORY_MB_PER_COLUMN * n_columns + selection.width / 25)
-        self._tune("memory_limit", f"{max(MEMORY_MB, needed):.0f}MB")
+        self._scan_mb = threads * (MEMORY_MB_PER_COLUMN * n_columns + selection.width / 25)
         self._tune("threads", str(threads))
         return super().rows(selection, threads, reread=reread)
 
@@ -227,8 +228,11 @@ class DuckDB(Warehouse):
             *(self.field(c) + "::DOUBLE" for c in selection.plain),
         ]
         relation = self._connection.sql(self.select(expressions, selection))  # execute() would hold every row
+        is_table = selection.relation.estimated_rows is not None
+        self._tune("memory_limit", f"{max(SCAN_MEMORY_MB if is_table else MEMORY_MB, self._scan_mb):.0f}MB")
         with relation.to_arrow_reader(selection.chunk_rows) as reader:
             yield [(partial(chunk_from_batch, selection, batch) for batch in reader)]
+        self._tune("memory_limit", f"{max(MEMORY_MB, self._scan_mb):.0f}MB")
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         batches = iter(batches)
@@ -239,7 +243,9 @@ class DuckDB(Warehouse):
         try:
             with self.translating():
                 self._connection.register(view, feed)
+            self._tune("preserve_insertion_order", "false")  # keeping it takes a quarter longer
             self.execute(f"INSERT INTO {self.ref(table)} BY NAME SELECT *{extra} FROM {view}")
+            self._tune("preserve_insertion_order", "true")
         finally:
             if feed.error:
                 raise feed.error from None

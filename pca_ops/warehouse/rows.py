@@ -64,6 +64,9 @@ class StreamedRows:
     def __init__(self, db: "Warehouse", selection: Selection, threads: int, *, reread: bool) -> None:
         self._db, self._selection, self._threads, self._reread = db, selection, threads, reread
         self._inputs, self._outputs = Spool(), Spool()
+        # Freeing one large block makes glibc keep smaller ones for reuse. Otherwise every chunk's memory goes
+        # back to the system and is faulted in again, which doubles the time of the maths.
+        np.empty(30 << 20, np.uint8)
         self._n_rows: int | None = None  # known after the first pass
         self._open: list[Any] = []
 
