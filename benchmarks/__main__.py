@@ -1,6 +1,7 @@
 """make bench, or for some suites only: make bench CASES="headline memory"."""
 
 import argparse
+import compileall
 import os
 
 from benchmarks import spark
@@ -15,6 +16,9 @@ options = parser.parse_args()
 chosen = options.suites or [*suites, "spark"]
 if unknown := set(chosen) - {*suites, "spark"}:
     parser.error(f"there is no suite {unknown.pop()!r}")
+
+for package in ("pca_ops", "plugins"):
+    compileall.compile_dir(package, quiet=1)  # as pip does on install, and did for the peers' libraries
 
 with Warehouses() as warehouses:
     os.environ["AIRFLOW_HOME"] = str(warehouses.folder / "airflow")

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pca_ops.errors import UserError
+from pca_ops.text import number_from_text
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,6 @@ def chunk_of(numbers: Sequence[Numbers], columns: Mapping[str, pa.Array], keys: 
     if not parts:
         return Chunk(np.empty((0, len(next(iter(columns.values()))))), columns)
     return Chunk(parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=float), columns)
-
-
-def number_from_text(column: str, text: str | bytes) -> float:
-    """Blank text is missing, numeric text is its number, and anything else is an error: never 0."""
-    try:
-        if isinstance(text, bytes) or "_" in text:  # Python would read 1_0 as 10
-            raise ValueError
-        return float(text) if text.strip() else math.nan
-    except ValueError:
-        raise UserError(
-            f"Column {column!r} holds {text[:60]!r}, which is not a number. Correct the value, or convert the "
-            "column in sql (NULLIF for a missing-value marker, REPLACE for decimal commas). If it is no "
-            "measurement, name it in exclude_columns, keep_columns or categorical_columns instead."
-        ) from None
 
 
 def _scalars(name: str, values: pa.Array | NDArray) -> NDArray:

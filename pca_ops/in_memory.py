@@ -9,7 +9,7 @@ import pyarrow as pa
 from pca_ops.chunk import Chunk, Numbers, chunk_of, nullable
 from pca_ops.core import Floats
 from pca_ops.errors import UserError, suggestion
-from pca_ops.names import match
+from pca_ops.text import match
 
 Reader = Callable[[slice], Chunk]
 Lengths = Mapping[str, int | None]  # column: its array's length, or None

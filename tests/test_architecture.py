@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent
 # From the top. A module may import from its own room and from those after it.
 ROOMS = (
     "__main__ cli jobs report export publish registry warehouse "
-    "model in_memory steps core chunk threads spec names run errors result"
+    "model in_memory steps core chunk threads spec text run errors result"
 )
 DRIVERS = {"duckdb", "sqlite3", "psycopg", "pymysql", "pyspark", "adbc_driver_manager", "adbc_driver_postgresql"}
 MODULES = [path for path in sorted((ROOT / "pca_ops").rglob("*.py")) if path != ROOT / "pca_ops" / "__init__.py"]

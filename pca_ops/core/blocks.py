@@ -21,10 +21,10 @@ class Block:
     real: Bools | None = None  # false on padding
 
     def gather(self, values: NDArray) -> NDArray:
-        """(…, all rows) to (groups, …, size)."""
+        """(all rows) to (groups, size), or (features, all rows) to (groups, features, size)."""
         if self.rows is None:
             return values[None]
-        return np.moveaxis(np.take(values, self.rows, axis=-1), -2, 0)
+        return np.moveaxis(np.take(values.T, self.rows, axis=0), 1, -1)
 
     def scatter(self, values: NDArray, out: NDArray) -> None:
         """The inverse of `gather`. Padding rewrites a row with its own value."""
@@ -38,6 +38,11 @@ class Block:
         if weights is None:
             return None if self.real is None else self.real.astype(float)
         return self.gather(weights) if self.real is None else self.gather(weights) * self.real
+
+
+def gatherable(matrix: NDArray, codes: Ints | None) -> NDArray:
+    """The matrix with each row contiguous where rows will be picked out, which is several times faster."""
+    return matrix if codes is None else np.asfortranarray(matrix)
 
 
 def blocks(codes: Ints | None, shape: tuple[int, ...]) -> Iterator[Block]:

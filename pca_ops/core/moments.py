@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_ops.core import Floats, Ints, divide
-from pca_ops.core.blocks import Block, blocks
+from pca_ops.core.blocks import Block, blocks, gatherable
 
 HOLD_ROWS_ABOVE = 256  # features; below it the cross-products are cheap whatever the row count
 STEP_SAMPLE = 32  # pairs of neighbouring rows behind `step`
@@ -71,6 +71,7 @@ class Moments:
         hold = may_hold and codes is None and n_features > max(n_rows, HOLD_ROWS_ABOVE)
         without = ("cross", *_PAIRWISE) if hold else () if has_gaps else _PAIRWISE
         moments = cls.empty(n_groups, n_features, without)
+        matrix = gatherable(matrix, codes)
         for block in blocks(codes, matrix.shape):
             moments._measure(block, block.gather(matrix), block.weights(weights), has_gaps)
         if hold:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_ops.core import Bools, Floats, Ints, divide
-from pca_ops.core.blocks import Block, blocks
+from pca_ops.core.blocks import Block, blocks, gatherable
 from pca_ops.core.decomposition import Components
 
 CANCELS_BELOW = 1e-4  # of a row's squared length; above it, the difference is good to about 1e-11
@@ -93,6 +93,7 @@ def contribution_weight(model: Components, groups: Ints | slice = slice(None)) -
 
 def project(model: Components, matrix: NDArray, codes: Ints | None, *, has_gaps: bool) -> Iterator[Projection]:
     """Project the rows whose group code isn't negative. A NaN counts as the fitted mean."""
+    matrix = gatherable(matrix, codes)
     for block in blocks(codes, matrix.shape):
         z = block.gather(matrix) - model.mean[block.groups, :, None]
         z *= 1 / model.scale[block.groups, :, None]

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from pca_ops.errors import UserError, suggestion
-from pca_ops.names import match
+from pca_ops.text import match
 from pca_ops.warehouse.schema import TableName
 
 if TYPE_CHECKING:

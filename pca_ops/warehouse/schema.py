@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pca_ops.errors import UserError, suggestion
-from pca_ops.names import match
 from pca_ops.spec.arguments import Window
+from pca_ops.text import match
 
 
 class Kind(Enum):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -71,3 +72,11 @@ class SQLText:
 
     def _limited(self, sql: str, limit: int) -> str:
         return f"{sql} LIMIT {limit}"
+
+
+def ranges(field: str, cuts: Iterable[object]) -> list[list[str]]:
+    """The conditions for each part between the cuts. The first and last are open, so no row can be missed."""
+    bounds = pairwise([None, *cuts, None])
+    return [
+        [f"{field} {test} {cut}" for test, cut in ((">=", low), ("<", high)) if cut is not None] for low, high in bounds
+    ]

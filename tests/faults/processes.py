@@ -19,7 +19,16 @@ from pca_ops.warehouse.base import Warehouse
 _FORKS = multiprocessing.get_context("forkserver")
 _ADAPTERS = [f"pca_ops.warehouse.{name}" for name in ("duckdb", "sqlite", "postgres", "mariadb")]
 _FORKS.set_forkserver_preload(
-    [__name__, "pytest", "pandas", "scipy.linalg", "scipy.special", "pca_ops.jobs", *_ADAPTERS]
+    [
+        __name__,
+        "pytest",
+        "pandas",
+        "scipy.linalg",
+        "scipy.special",
+        "pca_ops.jobs.applying",
+        "pca_ops.jobs.fitting",
+        *_ADAPTERS,
+    ]
 )
 
 

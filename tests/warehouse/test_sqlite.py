@@ -3,6 +3,8 @@
 import pandas as pd
 import pytest
 
+from pca_ops import Run, TransientError, UserError
+from pca_ops.warehouse import sqlite
 from tests.support import oracle
 from tests.support.oracle import Oracle
 
@@ -65,3 +67,57 @@ def test_the_caller_may_have_the_file_open(lite):
         assert caller.execute("SELECT count(*) FROM source").fetchall() == [(20,)]
         lite.run("fit_transform")
         assert caller.execute("SELECT count(*) FROM scores").fetchall() == [(20,)]
+
+
+@pytest.fixture
+def readers(monkeypatch):
+    """Split even a small table among processes. Lists those that were started."""
+    started = []
+
+    class Listed(sqlite.Reader):
+        def __init__(self, *request):
+            super().__init__(*request)
+            started.append(self)
+
+    monkeypatch.setattr(sqlite, "VALUES_PER_READER", 100)
+    monkeypatch.setattr(sqlite, "Reader", Listed)
+    return started
+
+
+def test_parallel_readers_read_each_row_once_and_name_a_bad_value(lite, readers):
+    lite.put("source", frame := oracle.table().assign(note="é"))
+    lite.run("fit_transform", n_components=2, keep_columns="note", threads=3)
+    matrix = oracle.features(frame)
+    oracle.Oracle(matrix, 2).check(lite.frame("SELECT * FROM scores WHERE note = 'é' ORDER BY id"), matrix)
+    assert len(readers) == 3
+    lite.execute("UPDATE source SET x1 = 'n/a' WHERE id = 150")
+    with pytest.raises(UserError, match="'x1' holds 'n/a'"):
+        lite.run("fit", threads=3)
+
+
+def test_a_commit_between_two_readers_starts_gives_one_snapshot(lite, readers, monkeypatch):
+    lite.put("source", oracle.table())
+    lite.execute("PRAGMA journal_mode = WAL")
+    start = sqlite.Reader.__init__
+
+    def start_then_commit(reader, *request):
+        start(reader, *request)
+        is_started = reader.started()
+        reader.started = lambda: is_started
+        lite.execute("UPDATE source SET x0 = x0 + 1000")
+
+    monkeypatch.setattr(sqlite.Reader, "__init__", start_then_commit)
+    lite.run("fit", threads=2)
+    assert lite.value("SELECT mean FROM pca_features WHERE feature = 'x0'") == pytest.approx(
+        lite.value("SELECT avg(x0) FROM source")
+    )
+
+
+def test_a_reader_that_dies_is_not_the_end_of_the_rows(lite, readers):
+    lite.execute(
+        "CREATE TABLE source AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT 200000) "
+        f"SELECT id, {', '.join(f'id % {j + 2} AS x{j}' for j in range(30))} FROM n"
+    )
+    with pytest.raises(TransientError, match="A reader of the SQLite file stopped"):
+        lite.run("fit", threads=2, run=Run(on_progress=lambda *_: readers[1].kill()))
+    assert lite.tables() == {"source"}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 from select import select
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -20,6 +20,7 @@ from pca_ops.warehouse.base import Warehouse, with_constants
 from pca_ops.warehouse.postgres import catalog, reader, wire
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.sqltext import ranges
 from pca_ops.warehouse.times import in_microseconds
 
 BYTES_PER_READER = 16 << 20  # less isn't worth another connection
@@ -165,37 +166,33 @@ class PostgreSQL(Warehouse):
 
     @contextmanager
     def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
-        ranges = self._page_ranges(selection, threads)
+        parts = self._page_ranges(selection, threads)
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         with ExitStack() as resources:
             setup = [_SESSION, begin]
             self._readers = []
-            if len(ranges) > 1:  # without one snapshot, an UPDATE could move a row between two readers
+            if len(parts) > 1:  # without one snapshot, an UPDATE could move a row between two readers
                 self.execute(begin)
                 setup.append(f"SET TRANSACTION SNAPSHOT {self.literal(*self.values('SELECT pg_export_snapshot()'))}")
             resources.callback(setattr, self, "_readers", ())
-            readers = [reader.Reader(self._conninfo, setup, resources) for _ in ranges]
-            if len(ranges) > 1:
+            readers = [reader.Reader(self._conninfo, setup, resources) for _ in parts]
+            if len(parts) > 1:
                 self.execute("COMMIT")
             self._readers = readers
             expressions = reader.expressions(self, selection)
             yield [
                 each.stream(self.select(expressions, selection, *bounds), selection)
-                for each, bounds in zip(readers, ranges, strict=True)
+                for each, bounds in zip(readers, parts, strict=True)
             ]
 
     def _page_ranges(self, selection: Selection, threads: int) -> list[list[str]]:
-        """Conditions that split a table among readers. The first and last are open, so none can miss a row."""
+        """Conditions that split a table among readers."""
         table = selection.relation.table
         sized = self._ask(catalog.PAGES, table) if table and threads > 1 and selection.limit is None else []
         pages, size = sized[0] if sized else (0, 0)
         wide = any(column.kind is Kind.ARRAY for column in selection.numbers)  # stored outside these pages
         count = max(1, min(threads, int(size) // (BYTES_PER_READER // 64 if wide else BYTES_PER_READER)))
-        cuts = [None, *(f"'({int(pages * i / count)},0)'" for i in range(1, count)), None]
-        return [
-            [f"src.ctid {test} {cut}" for test, cut in ((">=", low), ("<", high)) if cut]
-            for low, high in pairwise(cuts)
-        ]
+        return ranges("src.ctid", (f"'({int(pages * i / count)},0)'" for i in range(1, count)))
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         batches = map(in_microseconds, batches)

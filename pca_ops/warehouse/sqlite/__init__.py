@@ -2,8 +2,8 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -20,11 +20,13 @@ from pca_ops.spec.arguments import Window
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.sqlite import scan
 from pca_ops.warehouse.sqlite import values as convert
-from pca_ops.warehouse.sqltext import days_after
+from pca_ops.warehouse.sqlite.readers import Reader
+from pca_ops.warehouse.sqltext import days_after, ranges
 
 SAMPLE_ROWS = 1000
-PACK_WIDTH = 100  # a function takes at most 127 arguments
+VALUES_PER_READER = 1_000_000  # fewer aren't worth another process
 VALUES_PER_INSERT = 2000
 
 _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
@@ -55,7 +57,8 @@ class SQLite(Warehouse):
         Kind.BINARY: "BLOB",
     }
     _connection: Any = None
-    _function_error: UserError | None = None
+    _functions: Any = None
+    _readers: Sequence[Reader] = ()
 
     def connect(self) -> None:
         path = Path(self.url.database or ":memory:")
@@ -64,27 +67,17 @@ class SQLite(Warehouse):
                 f"There is no SQLite file at {path}, and none was created. "
                 "Correct the path, or create an empty database with: touch PATH"
             )
-        # mode=rw even to read: only a writer can roll back the journal that a killed job left.
-        self._connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=rw", uri=True, timeout=0.5, isolation_level=None, check_same_thread=False
-        )
-        self._define("pca_microseconds", 2, convert.microseconds)
-
-    def _define(self, name: str, n_arguments: int, function: Callable) -> None:
-        def remembering(*arguments: Any) -> Any:
-            try:
-                return function(*arguments)
-            except UserError as error:  # sqlite3 would only say that a function failed
-                self._function_error = error
-                raise
-
-        self._connection.create_function(name, n_arguments, remembering, deterministic=True)
+        self._uri = path.as_uri()
+        self._connection = scan.connect(self._uri)
+        self._functions = scan.Functions(self._connection)
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
 
     def interrupt(self) -> None:
+        for reader in self._readers:
+            reader.kill()
         self._connection.interrupt()
 
     def _start(self, sql: str) -> sqlite3.Cursor:
@@ -102,8 +95,8 @@ class SQLite(Warehouse):
         return self._start(sql).fetchall()
 
     def _is_transient(self, error: Exception) -> bool | None:
-        if self._function_error:
-            raise self._function_error from None
+        if self._functions and self._functions.error:
+            raise self._functions.error from None
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in _TRANSIENT if isinstance(error, sqlite3.Error) else None
 
     def _begin(self) -> None:
@@ -119,7 +112,7 @@ class SQLite(Warehouse):
         odd = f"{field} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
         if indexed:  # only what an index can find
             odd = f"{field} < '1900-' OR {field} > '2200-' OR {field} BETWEEN '{last.year}.' AND '{last.year}z'"
-        start, end = (convert.microseconds(column.name, bound.isoformat()) for bound in window)
+        start, end = (scan.microseconds(column.name, bound.isoformat()) for bound in window)
         return (
             f"({field} >= '{first}' AND {field} < '{last}z' OR {odd}) "
             f"AND pca_microseconds({self.literal(column.name)}, {field}) BETWEEN {start} AND {(end or 0) - 1}"
@@ -132,7 +125,7 @@ class SQLite(Warehouse):
     def as_time(self, relation: Relation, column: Column, destination: Warehouse) -> Column:
         sample = Selection(relation=relation, limit=SAMPLE_ROWS)
         for value in self.values(self.select([self.field(column)], sample)):
-            convert.microseconds(column.name, value)
+            scan.microseconds(column.name, value)
         if isinstance(destination, SQLite):
             return replace(column, kind=Kind.TEXT)
         return replace(column, kind=Kind.TIMESTAMP, size=6)
@@ -210,14 +203,47 @@ class SQLite(Warehouse):
 
     @contextmanager
     def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
+        numbers, shape = [column.name for column in selection.numbers], (len(selection.carried), selection.chunk_rows)
         expressions = [self.field(column) for column in selection.carried]
-        for first in range(0, len(selection.numbers), PACK_WIDTH):
-            columns = selection.numbers[first : first + PACK_WIDTH]
-            self._define(f"pca_pack_{first}", len(columns), convert.packer([c.name for c in columns]))
-            expressions.append(f"pca_pack_{first}({', '.join(map(self.field, columns))})")
-        with closing(self._start(self.select(expressions, selection))) as cursor:
-            batches = iter(partial(cursor.fetchmany, selection.chunk_rows), [])
-            yield [(partial(_chunk, selection, rows) for rows in batches)]
+        for function, columns in self._functions.define_packs(numbers):
+            expressions.append(f"{function}({', '.join(f'src.{self.quote(name)}' for name in columns)})")
+        with ExitStack() as resources:
+            version = self.values("PRAGMA data_version")
+            self._readers = [
+                resources.enter_context(
+                    closing(Reader(self._uri, self.select(expressions, selection, *bounds), numbers, *shape))
+                )
+                for bounds in self._rowid_ranges(selection, threads)
+            ]
+            if self._readers and all(reader.started() for reader in self._readers) and self._unchanged_since(version):
+                sources = [reader.batches() for reader in self._readers]
+            else:  # the table is small, or a commit may have come between two readers' snapshots
+                resources.close()
+                cursor = resources.enter_context(closing(self._start(self.select(expressions, selection))))
+                sources = [scan.batches(cursor, *shape)]
+            yield [(partial(_chunk, selection, batch) for batch in source) for source in sources]
+
+    def _unchanged_since(self, version: list[int]) -> bool:
+        try:  # without waiting: a writer that holds us up is itself waiting for our readers
+            return [row[0] for row in self._connection.execute("PRAGMA data_version")] == version
+        except sqlite3.OperationalError:
+            return False
+
+    def _rowid_ranges(self, selection: Selection, threads: int) -> list[list[str]]:
+        """Conditions that split a large table among readers; none where one reader is better."""
+        table, names = selection.relation.table, {name.casefold() for name in selection.relation.by_name}
+        if not table or selection.window or threads < 2 or "_rowid_" in names:
+            return []
+        has_rowid = self.values(
+            f"SELECT rootpage AND sql NOT LIKE '%WITHOUT%ROWID%' FROM sqlite_master "
+            f"WHERE name = {self.literal(table.name)}"
+        )
+        if has_rowid != [1]:
+            return []
+        low, high = (self.values(f"SELECT {end}(_rowid_) FROM {self.ref(table)}")[0] or 0 for end in ("min", "max"))
+        most_values = min((high - low) * selection.width, Path(str(self.url.database)).stat().st_size // 4)
+        count = min(threads, most_values // VALUES_PER_READER)
+        return ranges("src._rowid_", [low + (high - low) * i // count for i in range(1, count)]) if count > 1 else []
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         for batch in batches:
@@ -251,10 +277,10 @@ def _by_values(column: Column, present: list[Any]) -> Column:
     return replace(column, kind=Kind.FLOAT if types or declared_number or not column.native else Kind.TEXT, size=8)
 
 
-def _chunk(selection: Selection, rows: list[tuple]) -> Chunk:
-    cells = list(zip(*rows, strict=True))
-    carried = {c.name: convert.to_arrow(c, cell) for c, cell in zip(selection.carried, cells, strict=False)}
-    numbers = np.empty((len(selection.numbers), len(rows)))
-    for i, packed in enumerate(cells[len(selection.carried) :]):
-        numbers[i * PACK_WIDTH : (i + 1) * PACK_WIDTH] = np.frombuffer(b"".join(packed)).reshape(len(rows), -1).T
+def _chunk(selection: Selection, batch: scan.Batch) -> Chunk:
+    n_rows, cells, packs = batch
+    carried = {c.name: convert.to_arrow(c, cell) for c, cell in zip(selection.carried, cells, strict=True)}
+    numbers = np.empty((len(selection.numbers), n_rows))
+    for i, packed in enumerate(packs):
+        numbers[i * scan.PACK_WIDTH : (i + 1) * scan.PACK_WIDTH] = np.frombuffer(packed).reshape(n_rows, -1).T
     return Chunk(numbers, carried)

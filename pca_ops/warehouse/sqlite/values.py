@@ -1,59 +1,17 @@
 """SQLite's values to Arrow and back. Any column may hold any type, so each value is checked."""
 
-import math
-import struct
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.chunk import number_from_text
 from pca_ops.errors import UserError
 from pca_ops.warehouse.schema import Column, Kind
+from pca_ops.warehouse.sqlite.scan import microseconds
 from pca_ops.warehouse.times import iso_text
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ENDLESS = {"infinity": 2**63 - 1, "-infinity": 1 - 2**63}
 _ARROW = {Kind.INTEGER: pa.int64(), Kind.FLOAT: pa.float64(), Kind.BINARY: pa.binary()}
-
-
-def packer(names: Sequence[str]) -> Callable[..., bytes]:
-    """An SQL function that packs a row's numbers as doubles: twice as fast as fetching them one by one."""
-    pack = struct.Struct(f"{len(names)}d").pack
-
-    def packed(*values: Any) -> bytes:
-        try:
-            return pack(*values)
-        except struct.error:
-            return pack(*[v if type(v) is float else _number(n, v) for n, v in zip(names, values, strict=True)])
-
-    return packed
-
-
-def _number(column: str, value: Any) -> float:
-    if value is None:
-        return math.nan
-    return value if isinstance(value, int) else number_from_text(column, value)
-
-
-def microseconds(column: str, value: Any) -> int | None:
-    """Since 1970, of ISO text with a space or a T, and with or without a zone. SQLite's own parser rounds."""
-    if value is None or value == "":
-        return None
-    if value in _ENDLESS:
-        return _ENDLESS[value]
-    try:
-        if value[4] != "-":  # other spellings don't sort with these
-            raise ValueError
-        moment = datetime.fromisoformat(value.rstrip())
-    except (ValueError, TypeError, IndexError):
-        raise UserError(
-            f"Column {column!r} holds {value!r}, which is not an ISO date or time such as 2024-01-31 06:00:00. "
-            "Correct the value, or convert the column in sql: datetime(x, 'unixepoch') for seconds since 1970."
-        ) from None
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
 
 
 def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:

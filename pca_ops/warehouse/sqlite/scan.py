@@ -1,0 +1,121 @@
+"""One query's rows, with their numbers packed as doubles: twice as fast as fetching them one by one.
+
+It needs the standard library only, so that it starts quickly when `readers` runs it as a program.
+"""
+
+import marshal
+import math
+import sqlite3
+import struct
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pca_ops.errors import UserError
+from pca_ops.text import number_from_text
+
+PACK_WIDTH = 100  # a function takes at most 127 arguments
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ENDLESS = {"infinity": 2**63 - 1, "-infinity": 1 - 2**63}
+
+# The count of rows, the cells of each carried column, and the bytes of each pack of numbers.
+Batch = tuple[int, list[tuple], list[bytes]]
+
+
+def connect(uri: str) -> sqlite3.Connection:
+    # mode=rw even to read: only a writer can roll back the journal that a killed job left.
+    return sqlite3.connect(f"{uri}?mode=rw", uri=True, timeout=0.5, isolation_level=None, check_same_thread=False)
+
+
+class Functions:
+    """Our SQL functions on one connection. `error` keeps why one failed, which sqlite3 would not say."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.error: UserError | None = None
+        connection.create_function("pca_microseconds", 2, self._microseconds, deterministic=True)
+
+    def define_packs(self, columns: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
+        """The name of each function that packs some of these columns, and its columns."""
+        packs = [(f"pca_pack_{i}", columns[i : i + PACK_WIDTH]) for i in range(0, len(columns), PACK_WIDTH)]
+        for name, packed in packs:
+            self._connection.create_function(name, len(packed), self._packer(packed), deterministic=True)
+        return packs
+
+    def _packer(self, columns: Sequence[str]) -> Callable[..., bytes]:
+        pack = struct.Struct(f"{len(columns)}d").pack
+
+        def packed(*values: Any) -> bytes:
+            try:
+                return pack(*values)
+            except struct.error:
+                return pack(
+                    *[v if type(v) is float else self._number(c, v) for c, v in zip(columns, values, strict=True)]
+                )
+
+        return packed
+
+    def _number(self, column: str, value: Any) -> float:
+        if value is None:
+            return math.nan
+        return value if isinstance(value, int) else self._noting_error(number_from_text, column, value)
+
+    def _microseconds(self, column: str, value: Any) -> int | None:
+        return self._noting_error(microseconds, column, value)
+
+    def _noting_error(self, parse: Callable[[str, Any], Any], column: str, value: Any) -> Any:
+        try:
+            return parse(column, value)
+        except UserError as error:
+            self.error = error
+            raise
+
+
+def microseconds(column: str, value: Any) -> int | None:
+    """Since 1970, of ISO text with a space or a T, and with or without a zone. SQLite's own parser rounds."""
+    if value is None or value == "":
+        return None
+    if value in _ENDLESS:
+        return _ENDLESS[value]
+    try:
+        if value[4] != "-":  # other spellings don't sort with these
+            raise ValueError
+        moment = datetime.fromisoformat(value.rstrip())
+    except (ValueError, TypeError, IndexError):
+        raise UserError(
+            f"Column {column!r} holds {value!r}, which is not an ISO date or time such as 2024-01-31 06:00:00. "
+            "Correct the value, or convert the column in sql: datetime(x, 'unixepoch') for seconds since 1970."
+        ) from None
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
+
+
+def batches(cursor: sqlite3.Cursor, n_carried: int, n_rows: int) -> Iterator[Batch]:
+    while rows := cursor.fetchmany(n_rows):
+        cells = list(zip(*rows, strict=True))
+        yield len(rows), cells[:n_carried], [b"".join(packed) for packed in cells[n_carried:]]
+
+
+def main() -> None:
+    """Take a request on stdin. Say "started" once the snapshot is fixed, then send each batch, then "done"."""
+
+    def send(kind: str, content: Any = None) -> None:
+        message = marshal.dumps((kind, content))
+        sys.stdout.buffer.writelines([len(message).to_bytes(8), message])
+        sys.stdout.buffer.flush()
+
+    uri, sql, numbers, n_carried, n_rows = marshal.load(sys.stdin.buffer)
+    functions = Functions(connection := connect(uri))
+    functions.define_packs(numbers)
+    try:
+        cursor = connection.execute(sql)
+        send("started")
+        for batch in batches(cursor, n_carried, n_rows):
+            send("rows", batch)
+        send("done")
+    except sqlite3.Error as error:
+        send("bad value", str(functions.error)) if functions.error else send("failed", str(error))
+
+
+if __name__ == "__main__":
+    main()
