@@ -30,7 +30,9 @@ class Query:
     def over(self, source: str, copied: Sequence[Column]) -> str:
         self._check_size()
         c, p, k = self.model.components, len(self.model.features), self.model.n_components
-        x, z, y = ([f"pca_{letter}{i + 1}" for i in range(n)] for letter, n in (("x", p), ("z", p), ("y", k)))
+        x, z, r, y = (
+            [f"pca_{letter}{i + 1}" for i in range(n)] for letter, n in (("x", p), ("z", p), ("r", p), ("y", k))
+        )
         facts = ["pca_group", "pca_unseen", "pca_gaps"]
 
         def scaled(j: int) -> str:
@@ -40,8 +42,8 @@ class Query:
         def combined(weights: np.ndarray, i: int) -> str:
             return self._by_group(lambda g: _weighted(z, weights[g, :, i]) if c.kept[g, i] else "0e0")
 
-        def spe(g: int) -> str:
-            return _sum(f"POWER({z[j]} - {_weighted(y, c.coefficient[g, j])}, 2)" for j in range(p))
+        def residual(j: int) -> str:
+            return self._by_group(lambda g: f"{z[j]} - {_weighted(y, c.coefficient[g, j])}")
 
         def t2(g: int) -> str:
             return _sum(f"{y[i]} * {y[i]} / {_number(c.eigenvalue[g, i])}" for i in range(c.n_components[g]))
@@ -55,7 +57,8 @@ class Query:
             ),
             Layer({z[j]: scaled(j) for j in range(p)} | {"pca_gaps": gaps}, facts[:2]),
             Layer({y[i]: combined(c.coefficient, i) for i in range(k)}, [*facts, *z]),
-            Layer(scores | {"pca_t2": self._by_group(t2), "pca_spe": self._by_group(spe)}, facts),
+            Layer(scores | {"pca_t2": self._by_group(t2)} | {r[j]: residual(j) for j in range(p)}, facts),
+            Layer({"pca_spe": _sum(f"{name} * {name}" for name in r)}, [*facts, *scores, "pca_t2"]),
         ]
         return self.sql.select(source, {column.name: column for column in copied}, layers, self._results())
 

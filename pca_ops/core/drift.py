@@ -58,14 +58,12 @@ class Drift:
 
 
 def assess(model: Components, sums: DriftSums, max_ratio: float) -> Drift:
-    from scipy.special import stdtr, stdtrit
-
     p = model.mean.shape[1]
     n, judged = sums.count[:, None], sums.count >= MIN_ROWS
     mean = divide(sums.total, n)
     error = np.sqrt(divide(np.maximum(divide(sums.total_square, n) - mean**2, 0), np.maximum(n - 1, 0)))
     # Wider for fewer rows, as Student's t is, and for many groups, since any one of them raises the alarm.
-    margin = stdtrit(np.clip(n, 2, 20) - 1, stdtr(19, MARGIN)) + 0.25 * np.log10(max(judged.sum(), 1))
+    margin = MARGIN + 1.5 * (1 / np.clip(n, MIN_ROWS, 20) - 1 / 20) + 0.25 * np.log10(max(judged.sum(), 1))
     expected = _expected(model)
     allowed = expected * np.hstack([np.full((len(n), 2), max_ratio), max_ratio**2 * _fit_noise(model)])
     excess = divide(mean - margin * error, allowed)  # above 1 is drift

@@ -90,6 +90,7 @@ class ResultsTable:
         publication.announce(session.run, self._plan.source)
         session.commit_so_far(self.name)
         publication.switch()
+        session.rows_are_public = True
         if new and new.promoted:
             models.set_current(session.registry, model.name, model.version)
 

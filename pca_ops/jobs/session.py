@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from pca_ops import warehouse
-from pca_ops.errors import ArgumentError, DriftError
+from pca_ops.errors import ArgumentError, DriftError, PCAError, TransientError
 from pca_ops.publish import pending
 from pca_ops.registry import Registry, runs
 from pca_ops.result import Result
@@ -43,15 +43,24 @@ class Session:
     resources: ExitStack  # closed before the databases are
     started: float
     run_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    rows_are_public: bool = False  # before the commit, as on a destination without transactions
     _transaction: ExitStack = field(default_factory=ExitStack)
 
     @contextmanager
     def commit(self, table: TableName | None = None) -> Iterator[None]:
         """All that is written inside commits together. Jobs on one model, or one table, take turns here."""
-        with self._transaction:
-            self._take_turn(table)
-            self.stop_if_committed()
-            yield
+        try:
+            with self._transaction:
+                self._take_turn(table)
+                self.stop_if_committed()
+                yield
+        except PCAError as error:
+            if not self.rows_are_public:
+                raise
+            raise TransientError(
+                f"The new rows of {table} are published, whole, but the job stopped before it could record the run "
+                f"or promote their version. Run it again. The cause: {str(error).split('. Nothing')[0]}."
+            ) from None
 
     def commit_so_far(self, table: TableName) -> None:
         """Go on in a new transaction. Only a pending run keeps other jobs out in between."""

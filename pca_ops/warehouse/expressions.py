@@ -19,7 +19,7 @@ class Expressions:
     """DuckDB's, which the others vary."""
 
     # Keeps the planner from pasting a layer's expressions into every use and filter, which multiplies the work.
-    fence = " OFFSET 0"
+    fence = ""
 
     def __init__(self, db: Warehouse) -> None:
         self.db = db
@@ -74,6 +74,8 @@ class Expressions:
 
 
 class PostgreSQL(Expressions):
+    fence = " OFFSET 0"
+
     def _cast(self, value: str) -> str:
         return f"CAST({value} AS float8)"
 

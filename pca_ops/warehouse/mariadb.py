@@ -1,4 +1,4 @@
-"""MariaDB and MySQL: the SQLAlchemy adapter, plus locks, cancellation, exact types and bulk text."""
+"""MariaDB and MySQL: the SQLAlchemy adapter, plus locks, cancellation, exact types and bulk transfer."""
 
 import hashlib
 import re
@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
@@ -39,6 +38,8 @@ _KINDS = {
     "uuid": Kind.UUID,
 }
 _BINARY_CHARSET = 63
+_WKB_HEADER = 9
+_NULL_MARK = -1.7976931348623e308  # a point can't hold NULL, and there is no NaN here
 _FIELD_TYPES = {
     **dict.fromkeys([FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.YEAR], "int"),
     **dict.fromkeys([FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP], "datetime(6)"),
@@ -198,12 +199,12 @@ class MariaDB(Generic):
         return self._referenced_by(children) if deleting else None
 
     def _stream(self, selection: Selection) -> Stream:
-        """The server joins a row's numbers into one text, which Arrow parses far faster than the driver."""
+        """A row's numbers come as a line's binary coordinates: printing and parsing them is most of a read."""
         expressions = [self._carried(column) for column in [*selection.carried, *selection.loose]]
         if selection.plain:
-            # A FLOAT prints with six digits unless it is widened first.
-            cells = (f"IFNULL({self.field(c)}{' + 0e0' if c.size == 4 else ''}, 'nan')" for c in selection.plain)
-            expressions.append(f"CAST(CONCAT_WS(',', {', '.join(cells)}) AS BINARY)")
+            cells = [f"IFNULL({self.field(c)} + 0e0, {_NULL_MARK!r})" for c in selection.plain] + ["0"] * 3
+            points = (f"Point({cells[i]}, {cells[i + 1]})" for i in range(0, max(len(selection.plain), 3), 2))
+            expressions.append(f"ST_AsWKB(LineString({', '.join(points)}))")
         cursor = self._reader.connection.driver_connection.cursor(_Stream)
         cursor.execute(self.select(expressions, selection))
         while rows := cursor.fetchmany(selection.chunk_rows):
@@ -248,15 +249,12 @@ def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
     cells = iter(zip(*rows, strict=True))
     carried = [to_arrow(column, next(cells)) for column in selection.carried]
     loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    plain: list[pa.Array] = []
-    if names := [str(i) for i in range(len(selection.plain))]:
-        text = b"\n".join([*next(cells), b""])
-        parsed = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-            convert_options=pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.float64()), null_values=[]),
-        )
-        plain = [column.combine_chunks() for column in parsed.columns]
+    plain = np.empty((0, len(rows)))
+    if selection.plain:
+        lines = next(cells)
+        doubles = np.ndarray((len(selection.plain), len(rows)), "<f8", b"".join(lines), _WKB_HEADER, (8, len(lines[0])))
+        plain = doubles.copy()
+        plain[plain == _NULL_MARK] = np.nan
     return chunk_from(selection, plain, loose, carried)
 
 

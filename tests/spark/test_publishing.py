@@ -106,6 +106,15 @@ class Killed(BaseException):
     """No handler tidies up after it."""
 
 
+def test_a_job_cancelled_after_the_switch_says_that_its_rows_are_out(cluster, rows, monkeypatch):
+    monkeypatch.setattr(pending, "GRACE_SECONDS", 0)
+    run, end = pca_ops.Run(), pending.end
+    with monkeypatch.context() as patch, pytest.raises(pca_ops.TransientError, match="are published, whole"):
+        patch.setattr(pending, "end", lambda *arguments: (end(*arguments), run.cancel()))
+        cluster.run("fit_transform", run=run)
+    assert (set(cluster.scores().pca_model_version), cluster.current()) == ({3}, 2)
+
+
 def test_a_job_that_dies_leaves_whole_scores_and_its_retry_no_spare_version(cluster, rows, monkeypatch):
     monkeypatch.setattr(pending, "GRACE_SECONDS", 0)
     retry = {"run": pca_ops.Run(retry_key="key", is_retry=True)}
