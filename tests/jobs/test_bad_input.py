@@ -84,3 +84,10 @@ def test_a_text_column_of_numbers_is_not_left_out_silently(db, cells):
     with pytest.raises(UserError, match=r"'price' is text, but mostly holds numbers.*exclude_columns"):
         db.run("fit")
     assert db.run("fit", exclude_columns="price").n_features == 5
+
+
+def test_nor_is_one_that_starts_with_blanks(db):
+    db.put("source", oracle.table(1500).assign(empty=None, late=["NA", None] * 700 + ["1,5"] * 100), key=["id"])
+    with pytest.raises(UserError, match="'late' is text, but mostly holds numbers"):
+        db.run("fit")
+    assert db.run("fit", exclude_columns="late").n_features == 5

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from pca_ops import UserError
 from tests.support import oracle
 
 DAY = {"time_column": "seen", "window_start": "2024-01-01", "window_end": "2024-01-02"}
@@ -139,3 +140,11 @@ def test_row_security_that_could_hide_rows_from_the_delete(pg):
     pg.execute("ALTER TABLE scores ENABLE ROW LEVEL SECURITY")
     with pg.refuses("row-level security"):
         pg.run("transform", url=pg.url_with(username=role, password="secret"))
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3, 3, 4, 5], [1, 3, 5, 2, 3, 4], [1, 2, 2, 3, 4, 5]])
+def test_keys_that_rise_within_each_chunk_may_still_repeat(lite, monkeypatch, ids):
+    monkeypatch.setattr("pca_ops.jobs.plan._chunk_rows", lambda *_: 3)
+    lite.put("source", oracle.table(6, 2).assign(id=ids))
+    with pytest.raises(UserError, match="2 rows with id="):
+        lite.run("fit_transform")

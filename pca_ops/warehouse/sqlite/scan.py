@@ -3,6 +3,7 @@
 It needs the standard library only, so that it starts quickly when `readers` runs it as a program.
 """
 
+import gc
 import marshal
 import math
 import sqlite3
@@ -104,6 +105,7 @@ def main() -> None:
         sys.stdout.buffer.writelines([len(message).to_bytes(8), message])
         sys.stdout.buffer.flush()
 
+    gc.disable()  # rows make no cycles, and would set it off all the time
     uri, sql, numbers, n_carried, n_rows = marshal.load(sys.stdin.buffer)
     functions = Functions(connection := connect(uri))
     functions.define_packs(numbers)
