@@ -121,3 +121,21 @@ def test_a_reader_that_dies_is_not_the_end_of_the_rows(lite, readers):
     with pytest.raises(TransientError, match="A reader of the SQLite file stopped"):
         lite.run("fit", threads=2, run=Run(on_progress=lambda *_: readers[1].kill()))
     assert lite.tables() == {"source"}
+
+
+def test_a_window_scans_neither_an_indexed_source_nor_the_scores(lite, monkeypatch):
+    lite.put("source", oracle.table().assign(seen=["2024-01-01 06:00:00", "2024-02-01 06:00:00"] * 100))
+    lite.execute("CREATE INDEX by_time ON source (seen)")
+    day = {"time_column": "seen", "window_start": "2024-01-01", "window_end": "2024-01-02"}
+    lite.run("fit_transform", **day)
+    plans, start = [], sqlite.SQLite._start
+
+    def explained(db, sql):
+        if "pca_microseconds" in sql:
+            plans.extend(step[-1] for step in start(db, f"EXPLAIN QUERY PLAN {sql}"))
+        return start(db, sql)
+
+    monkeypatch.setattr(sqlite.SQLite, "_start", explained)
+    lite.run("transform", **day)
+    assert {step.split()[1] for step in plans if step.startswith("SEARCH")} == {"src", "scores"}
+    assert not [step for step in plans if step.startswith("SCAN")]

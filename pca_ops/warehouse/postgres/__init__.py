@@ -161,6 +161,11 @@ class PostgreSQL(Warehouse):
             return "row-level security may hide some of its rows from this role. Write as the table's owner."
         return self._referenced_by([name for (name,) in self._ask(catalog.DEPENDENTS, table)]) if deleting else None
 
+    def _create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
+        """With statistics: until autovacuum gathers them, the planner would pass the index over."""
+        names = ", ".join(self.quote(column.name) for column in columns)
+        return f"{super()._create_index(name, table, columns)}; ANALYZE {self.ref(table)} ({names})"
+
     def _table_options(self, table: TableName) -> str:
         return "" if table.schema else " ON COMMIT DROP"
 

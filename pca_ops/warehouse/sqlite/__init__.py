@@ -109,14 +109,14 @@ class SQLite(Warehouse):
     def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
         """Parse the text that could lie in the window whatever its zone, and any that may not be ISO."""
         first, last = days_after(window.start, -1), days_after(window.end, 1)
-        odd = f"{field} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
+        spans = [[f">= '{first}'", f"< '{last}z'"], ["NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"]]
         if indexed:  # only what an index can find
-            odd = f"{field} < '1900-' OR {field} > '2200-' OR {field} BETWEEN '{last.year}.' AND '{last.year}z'"
+            spans[1:] = [["< '1900-'"], ["> '2200-'"], [f">= '{last.year}.'", f"<= '{last.year}z'"]]
+        # Unless told that each span is narrow, the planner would scan the table.
+        near = " OR ".join(" AND ".join(f"likelihood({field} {test}, 0.001)" for test in span) for span in spans)
         start, end = (scan.microseconds(column.name, bound.isoformat()) for bound in window)
-        return (
-            f"({field} >= '{first}' AND {field} < '{last}z' OR {odd}) "
-            f"AND pca_microseconds({self.literal(column.name)}, {field}) BETWEEN {start} AND {(end or 0) - 1}"
-        )
+        instant = f"pca_microseconds({self.literal(column.name)}, {field})"
+        return f"CASE WHEN {near} THEN {instant} END BETWEEN {start} AND {(end or 0) - 1}" + f" AND ({near})" * indexed
 
     def _source_window(self, relation: Relation, column: Column, window: Window) -> str:
         indexed = relation.table is not None and any(i[0] == column.name for i in self.indexes(relation.table))
