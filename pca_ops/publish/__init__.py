@@ -104,7 +104,8 @@ def _merge(target: Target, stage: TableName, stamps: dict[str, Any], stale: list
     old, new = target.clause(None, *stale), target.clause(stage)
     same_key = sa.and_(*(old.c[key] == new.c[key] for key in keys))
     if may_repeat:
-        guards.check_one_match(target, same_key, old)
+        staged = sa.tuple_(*(old.c[key] for key in keys)).in_(sa.select(*(new.c[key] for key in keys)))
+        guards.check_one_match(target, staged, old)  # as a join, SQLite would walk the whole index
     changed = {column.name: new.c[column.name] for column in target.row_columns if column.name not in keys}
     values = dict.fromkeys(stale, sa.null()) | changed | {name: sa.literal(value) for name, value in stamps.items()}
     db.execute(sa.update(old).where(same_key).values(values))

@@ -5,6 +5,7 @@ import pytest
 
 from pca_ops import Run, TransientError, UserError
 from pca_ops.warehouse import sqlite
+from pca_ops.warehouse.sqlite import scan
 from tests.support import oracle
 from tests.support.oracle import Oracle
 
@@ -139,3 +140,12 @@ def test_a_window_scans_neither_an_indexed_source_nor_the_scores(lite, monkeypat
     lite.run("transform", **day)
     assert {step.split()[1] for step in plans if step.startswith("SEARCH")} == {"src", "scores"}
     assert not [step for step in plans if step.startswith("SCAN")]
+
+
+def test_a_window_parses_only_the_times_near_it(lite, monkeypatch):
+    lite.put("source", oracle.table().assign(seen=pd.date_range("2024-01-01", periods=200)))
+    lite.execute("CREATE INDEX by_time ON source (seen)")
+    parsed, parse = set(), scan.Functions._microseconds
+    monkeypatch.setattr(scan.Functions, "_microseconds", lambda *given: parsed.add(given[-1]) or parse(*given))
+    assert lite.run("fit", time_column="seen", window_start="2024-03-01", window_end="2024-03-06").rows_read == 5
+    assert 5 <= len(parsed) < 10

@@ -111,7 +111,8 @@ class SQLite(Warehouse):
         first, last = days_after(window.start, -1), days_after(window.end, 1)
         spans = [[f">= '{first}'", f"< '{last}z'"], ["NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"]]
         if indexed:  # only what an index can find
-            spans[1:] = [["< '1900-'"], ["> '2200-'"], [f">= '{last.year}.'", f"<= '{last.year}z'"]]
+            # No bound may look like a number: a TIMESTAMP column would convert it, and all text is above it.
+            spans[1:] = [["< '1900-'"], ["> '2200-'"], [f">= '{last.year}.!'", f"<= '{last.year}z'"]]
         # Unless told that each span is narrow, the planner would scan the table.
         near = " OR ".join(" AND ".join(f"likelihood({field} {test}, 0.001)" for test in span) for span in spans)
         start, end = (scan.microseconds(column.name, bound.isoformat()) for bound in window)
