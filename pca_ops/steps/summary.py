@@ -14,7 +14,7 @@ MAX_FEATURES = 10_000
 MAX_LEVELS = 300
 MAX_GROUPS = 100_000
 MAX_MOMENT_BYTES = 2**30
-MATRICES_IN_A_FIT = 5  # the moments, their scaled copy, and the eigensolver's copy and workspace
+MATRICES_IN_A_FIT = 7  # as measured: the moments, their scaled copy, and the eigensolver's copies and workspace
 
 
 @dataclass

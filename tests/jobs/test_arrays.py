@@ -109,5 +109,5 @@ def test_array_scores_are_refused_where_there_are_no_arrays(lite):
 
 def test_too_many_features_are_refused_at_once_with_the_memory_they_need(duck):
     duck.execute("CREATE VIEW source AS SELECT 1 AS id, error('a row was read')::FLOAT[20000] AS e")
-    with pytest.raises(UserError, match=r"20,000 features, and the limit is 10,000. A fit would need about 16.0 GB"):
+    with pytest.raises(UserError, match=r"20,000 features, and the limit is 10,000. A fit would need about 22.4 GB"):
         duck.run("fit")
