@@ -21,7 +21,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest
 
 quick: $(VENV)/installed-dev
-	$(BIN)/pytest -m "not slow" tests/core tests/jobs tests/test_spec.py tests/test_architecture.py
+	$(BIN)/pytest -m "not slow" tests/core tests/jobs/test_main_job.py tests/jobs/test_variants.py tests/test_spec.py tests/test_architecture.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
