@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pca_ops.errors import DriftError, PCAError, TransientError, UserError
-    from pca_ops.jobs.applying import check_drift, reconstruct, transform
+    from pca_ops.jobs.applying import reconstruct, transform
+    from pca_ops.jobs.checking import check_drift
     from pca_ops.jobs.exporting import export_sql
     from pca_ops.jobs.fitting import fit, fit_transform
     from pca_ops.jobs.managing import list_models, load_model, promote, prune
@@ -40,7 +41,8 @@ __all__ = [
 
 _HOMES = {
     "errors": "DriftError PCAError TransientError UserError",
-    "jobs.applying": "check_drift reconstruct transform",
+    "jobs.applying": "reconstruct transform",
+    "jobs.checking": "check_drift",
     "jobs.exporting": "export_sql",
     "jobs.fitting": "fit fit_transform",
     "jobs.managing": "list_models load_model promote prune",

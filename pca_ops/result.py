@@ -31,6 +31,7 @@ class Result:
     rows_imputed: int | None = None
     rows_without_model: int | None = None
     rows_with_unseen_level: int | None = None
+    rows_trimmed: int | None = None
     rows_written: int | None = None
     outliers: int | None = None
     mostly_missing_groups: list[str] | None = None
@@ -41,6 +42,7 @@ class Result:
     spe_ratio: float | None = None
     top_features: list[str] | None = None
     drifted_groups: list[str] | None = None
+    drift_findings: list[str] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -70,6 +72,7 @@ class Result:
             "without a model": self.rows_without_model,
             "imputed": self.rows_imputed,
             "with an unseen level": self.rows_with_unseen_level,
+            "trimmed from the fit": self.rows_trimmed,
         }
         notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         return f"Read {self.rows_read:,} rows{notes}, in {self.seconds:.1f} s."
@@ -89,4 +92,5 @@ class Result:
             return f"No drift.{figures}"
         groups = self.drifted_groups or []
         where = f" in {len(groups):,} of the groups ({', '.join(groups[:5])})" if groups else ""
-        return f"Drift{where}, led by {', '.join((self.top_features or [])[:5])}.{figures}"
+        findings = "".join(f" {finding}." for finding in (self.drift_findings or [])[:3])
+        return f"Drift{where}, led by {', '.join((self.top_features or [])[:5])}.{findings}{figures}"

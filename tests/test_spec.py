@@ -83,7 +83,6 @@ def test_durations(typed):
             WINDOW | {"categorical_columns": "c", "rolling_windows": 3},
             "categorical_columns can't be combined with rolling",
         ),
-        (WINDOW | {"limits": "empirical", "rolling_windows": 3}, "limits='empirical' can't be combined with rolling"),
         ({"categorical_columns": "c", "standardize": False}, "need standardize"),
     ],
 )

@@ -11,21 +11,17 @@ from typing import Any
 import numpy as np
 
 from pca_ops.errors import UserError, listing
-from pca_ops.jobs import features
+from pca_ops.jobs import features, source
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.spec.arguments import Fitting, Reading, Writing
 from pca_ops.steps.layout import Inputs, Layout
 from pca_ops.steps.summary import check_size
 from pca_ops.steps.tally import Tally
-from pca_ops.warehouse import query
-from pca_ops.warehouse.lookup import existing_table
 from pca_ops.warehouse.rows import Rows
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
 log = logging.getLogger("pca_ops")
-
-CHUNK_VALUES = 1 << 19  # 4 MB of doubles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +86,7 @@ class Plan:
 
 
 def for_fit(session: Session, spec: Fitting) -> Plan:
-    rows = _source_rows(session, spec)
+    rows = source.rows_of(session, spec)
     relation = rows.relation
     keys = _keys(relation, spec, ())
     groups = _columns(relation, spec.group_by, "group_by")
@@ -117,7 +113,7 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
 
 
 def for_model(session: Session, spec: Reading, model: Model) -> Plan:
-    rows, layout = _source_rows(session, spec), model.layout
+    rows, layout = source.rows_of(session, spec), model.layout
     relation, needed = rows.relation, f"Model {model.name!r} version {model.version} needs a column"
     numbers = []
     for name, length in layout.numbers.items():
@@ -144,7 +140,7 @@ def _plan(
     groups: Sequence[Column],
     categories: Sequence[Column],
 ) -> Plan:
-    db, table = session.source, rows.relation.table
+    db = session.source
     copied = _copied(rows, spec, keys, groups)
     # A job that writes no rows reads the keys only to name a faulty row.
     carried = _distinct([*(copied if isinstance(spec, Writing) else [*keys, *groups]), *categories])
@@ -156,35 +152,15 @@ def _plan(
         categories=[column.name for column in categories],
         on_missing=on_missing,
     )
-    place = "" if db.label == session.destination.label else db.label
-    identity = list(table) if table else " ".join(rows.relation.sql.split())
     return Plan(
         spec=spec,
-        selection=replace(selection, chunk_rows=_chunk_rows(selection.width, layout)),
+        selection=source.in_chunks(db, selection, layout),
         inputs=inputs,
         keys=keys,
         copied=copied,
-        source=str(table) if table else query.without_strings(str(spec.sql), db.backslash_escapes),
-        source_digest=_digest([place, identity]),
+        source=source.shown(db, rows, spec),
+        source_digest=_digest(source.identity(session, rows)),
     )
-
-
-def _chunk_rows(width: int, layout: Layout) -> int:
-    """Groups need many rows at a time to share the work on each, and indicators multiply a chunk's size."""
-    values = CHUNK_VALUES * (3 if layout.group_by else 1)
-    return min(max(values // max(width, 1) // 2048, 1) * 2048, 8192 if layout.levels else 131_072)
-
-
-def _source_rows(session: Session, spec: Reading) -> Selection:
-    db = session.source
-    if spec.source_table:
-        relation = db.describe_table(existing_table(db, spec.source_table, "source_table"))
-    else:
-        relation = db.describe_query(str(spec.sql), spec.parameters or {})
-    time_column = None
-    if spec.time_column:
-        time_column = db.as_time(relation, relation.column(spec.time_column, "time_column"), session.destination)
-    return Selection(relation=relation, time_column=time_column, window=spec.window)
 
 
 def _keys(relation: Relation, spec: Reading, inherited: Sequence[str]) -> list[Column]:

@@ -12,7 +12,6 @@ from pca_ops.model import Model
 from pca_ops.publish import guards, publish
 from pca_ops.publish.switch import Publication, Switching
 from pca_ops.publish.target import ARRAY_SCORES, FEATURES, SCORES, Target
-from pca_ops.registry import models
 from pca_ops.spec.arguments import ScoreColumns, Writing
 from pca_ops.steps.scores import Outputs, Reconstruction, Scores
 from pca_ops.warehouse.lookup import table_to_write
@@ -71,7 +70,8 @@ class ResultsTable:
                 self._plan.check_missing(output.totals)
             publish(session.registry, target, output, model.version, session.run_id)
             if new:
-                new.save(session)
+                new.store(session)
+                new.settle(session)
         inputs = [column.name for column in self._plan.selection.numbers] + list(self._plan.inputs.categories)
         session.run.lineage = {c.name: [c.name] for c in target.carried} | {c.name: inputs for c in target.computed}
         return {
@@ -86,13 +86,13 @@ class ResultsTable:
         publication = Publication(session.registry, target, model.version, session.run_id)
         publication.stage(output, self._plan.check_missing)
         if new:  # before any row cites it, and not yet current
-            replace(new, promoted=False).save(session)
+            new.store(session)
         publication.announce(session.run, self._plan.source)
         session.commit_so_far(self.name)
         publication.switch()
         session.rows_are_public = True
-        if new and new.promoted:
-            models.set_current(session.registry, model.name, model.version)
+        if new:
+            new.settle(session)
 
     def _computed(self, n_components: int) -> Sequence[Column]:
         db, layout, numbers = (self._session.destination, self._plan.inputs.layout, self._plan.selection.numbers)

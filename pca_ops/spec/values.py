@@ -13,6 +13,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 Parser = Callable[[Any], Any]
 
@@ -106,6 +107,13 @@ def instant(value: Any) -> datetime:
     except ValueError:
         raise ValueError("a date or time with the year first, such as 2024-01-31 06:00+01:00") from None
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def zone(value: Any) -> str:
+    try:
+        return ZoneInfo(text(value)).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("a time zone's name, such as America/Chicago") from None
 
 
 def duration(value: Any) -> timedelta:

@@ -1,0 +1,64 @@
+"""The arguments that shape a model."""
+
+from dataclasses import dataclass
+
+from pca_ops.spec import values
+from pca_ops.spec.base import Names, Spec, argument, forbid
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingValues(Spec):
+    on_missing: str | None = argument(
+        values.choice("skip", "mean", "fail"),
+        "For NULL, NaN and infinite features: skip, mean or fail. Default: the fit's, else skip.",
+    )
+    max_missing_fraction: float = argument(
+        values.number("a share from 0 to 1", lambda x: 0 <= x <= 1),
+        "Fail beyond this share of skipped rows, or under on_missing=mean, of one column.",
+        0.2,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modelling(Spec):
+    feature_columns: Names = argument(
+        values.names, "Default: every numeric column with no other role that isn't named id or *_id.", ()
+    )
+    exclude_columns: Names = argument(values.names, "Left out of the features.", ())
+    categorical_columns: Names = argument(values.names, "Features with levels, for mixed-data PCA (FAMD).", ())
+    group_by: Names = argument(values.names, "Fit one model for each value of these columns.", ())
+    weight_column: str | None = argument(values.text, "Relative row weights.")
+    n_components: int | str | None = argument(
+        values.count(1, words=("kaiser", "mle")),
+        "A count, kaiser or mle. Default: the current version's count, else 95% of the variance.",
+    )
+    explained_variance: float | None = argument(
+        values.number("a share above 0 and up to 1, such as 0.95", lambda x: 0 < x <= 1),
+        "Keep the fewest components that reach this share of the variance.",
+    )
+    standardize: bool | None = argument(
+        values.boolean, "Correlation PCA, not covariance PCA. Default: true, unless the only feature is an array."
+    )
+    whiten: bool = argument(values.boolean, "Give the scores unit variance.", False)
+    rotation: str | None = argument(values.choice("varimax", "none"), "varimax, with Kaiser normalisation.")
+    alpha: float = argument(
+        values.number("a rate between 0 and 1, such as 0.01", lambda x: 0 < x < 1),
+        "Nominal false-alarm rate of each outlier limit.",
+        0.01,
+    )
+    limits: str = argument(
+        values.choice("parametric", "empirical"), "parametric, or empirical for heavy tails.", "parametric"
+    )
+
+    def validate(self) -> None:
+        super().validate()
+        categories = self.categorical_columns
+        forbid(self.n_components and self.explained_variance, "Give n_components or explained_variance, not both.")
+        forbid(
+            categories and self.standardize is False,
+            "categorical_columns need standardize, which puts levels and numbers on one scale. Leave it on.",
+        )
+        forbid(
+            categories and self.group_by,
+            "categorical_columns can't be combined with group_by. Leave one out, or fit one model_name a group.",
+        )
