@@ -92,7 +92,20 @@ _FIRST = Migration(
     current_views={"pca_current_loadings": "pca_loadings", "pca_current_components": "pca_components"},
 )
 
-MIGRATIONS = [_FIRST]  # format N is the first N of these
+_SECOND = Migration(
+    columns={
+        "pca_features": _columns(missing_share="float", transform="text"),
+        "pca_promotions": [*_VERSION, *_columns(previous_version="int", promoted_at="time", run_id="name")],
+        "pca_drift_features": [
+            *_columns(run_id="name"),
+            *_GROUP,
+            *_columns(feature="text", feature_index="int", test="name", ratio="float", allowed="float"),
+        ],
+    },
+    indexes=[("pca_promotions", ["model_name"]), ("pca_drift_features", ["model_name", "run_id"])],
+)
+
+MIGRATIONS = [_FIRST, _SECOND]  # format N is the first N of these
 
 
 def columns_of(table: str, in_format: int | None = None) -> list[Column]:
