@@ -17,7 +17,7 @@ from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse, chunk_from
-from pca_ops.warehouse.generic import to_arrow
+from pca_ops.warehouse.generic.rows import to_arrow
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
 

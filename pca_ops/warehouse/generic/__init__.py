@@ -1,26 +1,22 @@
 """Any other database, through its SQLAlchemy driver. Rows pass through Python objects, so it is the slow way."""
 
 import copy
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
 from typing import Any, ClassVar
 from uuid import UUID
 
-import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
 from pca_ops.run import Run
-from pca_ops.warehouse.base import Warehouse, chunk_from
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.generic import rows
 from pca_ops.warehouse.rows import Stream
-from pca_ops.warehouse.schema import TEMPORAL, Column, Kind, Relation, Selection, TableName
-from pca_ops.warehouse.times import in_microseconds
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 SAMPLE_ROWS = 1000
 
@@ -46,14 +42,6 @@ _TYPES: dict[Kind, Any] = {
     Kind.TIMESTAMP: sa.DateTime(),
     Kind.TIMESTAMPTZ: sa.DateTime(timezone=True),
     Kind.BINARY: sa.LargeBinary(),
-}
-_ARROW = {
-    Kind.INTEGER: pa.int64(),
-    Kind.FLOAT: pa.float64(),
-    Kind.DATE: pa.date32(),
-    Kind.TIMESTAMP: pa.timestamp("us"),
-    Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
-    Kind.BINARY: pa.binary(),
 }
 
 
@@ -111,7 +99,7 @@ class Generic(Warehouse):
             (self._connection.rollback if sql == "ROLLBACK" else self._connection.commit)()
             return []
         with self._briefly() as connection:
-            result = _run(connection, sql)
+            result = rows.run(connection, sql)
             return result.fetchall() if result.returns_rows else []
 
     @contextmanager
@@ -183,11 +171,11 @@ class Generic(Warehouse):
     def _query_columns(self, sql: str) -> list[Column]:
         """Drivers share no type codes, so go by the first rows' values."""
         with self._briefly() as connection:
-            result = _run(connection, self._limited(f"SELECT * FROM ({sql}) src", SAMPLE_ROWS))
-            names, rows = result.keys(), result.fetchall()
+            result = rows.run(connection, self._limited(f"SELECT * FROM ({sql}) src", SAMPLE_ROWS))
+            names, sample = result.keys(), result.fetchall()
         columns = []
         for i, name in enumerate(names):
-            value = next((row[i] for row in rows if row[i] is not None), 0.0)
+            value = next((row[i] for row in sample if row[i] is not None), 0.0)
             kind = next((kind for python, kind in _PYTHON_KINDS.items() if isinstance(value, python)), Kind.OTHER)
             columns.append(Column(name, Kind.TIMESTAMPTZ if getattr(value, "tzinfo", None) else kind))
         return columns
@@ -213,52 +201,7 @@ class Generic(Warehouse):
             reader.invalidate()
 
     def _stream(self, selection: Selection) -> Stream:
-        sql = self.select(map(self.field, [*selection.carried, *selection.loose, *selection.plain]), selection)
-        for rows in _run(self._reader, sql, stream_results=True).partitions(selection.chunk_rows):
-            yield partial(_chunk, selection, rows)
+        return rows.stream(self, self._reader, selection)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        for batch in map(in_microseconds, batches):
-            names = [*batch.schema.names, *constants]
-            columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
-            target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
-            cells = zip(*(array.to_pylist() for array in batch.columns), strict=True)
-            keys = target.columns.keys()
-            rows = [dict(zip(keys, (*row, *constants.values()), strict=True)) for row in cells]
-            if rows:
-                with self.translating():
-                    self._connection.execute(target.insert(), rows)
-
-
-def _run(connection: sa.Connection, sql: str, **options: Any) -> Any:
-    return connection.exec_driver_sql(sql, execution_options={"no_parameters": True, **options})
-
-
-def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
-    if column.kind is Kind.BOOLEAN:
-        flags = [None if value is None else int(value) for value in values]
-        if odd := set(flags) - {None, 0, 1}:
-            raise UserError(f"Boolean column {column.name!r} holds {odd.pop()}. Cast it to an integer in sql.")
-        return pa.array(flags, pa.int8()).cast(pa.bool_())
-    if column.kind in TEMPORAL and (texts := [value for value in values if isinstance(value, str)]):
-        raise UserError(  # a driver leaves what it can't parse as text
-            f"Column {column.name!r} holds {texts[0]!r}, which is no date. Correct it, or make it NULL in sql."
-        )
-    if column.kind in _ARROW:
-        return pa.array(values, _ARROW[column.kind])
-    return pa.array(
-        [value if value is None or isinstance(value, str) else _text(value) for value in values], pa.string()
-    )
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return json.dumps(value, default=str)
-    return format(value, "f") if isinstance(value, Decimal) else str(value)
-
-
-def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
-    cells = iter(zip(*rows, strict=True))
-    carried = [to_arrow(column, next(cells)) for column in selection.carried]
-    loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    return chunk_from(selection, np.array(list(cells), float).reshape(-1, len(rows)), loose, carried)
+        rows.load(self, self._connection, table, batches, constants)

@@ -4,25 +4,20 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError, listing
-from pca_ops.warehouse.base import Warehouse, chunk_from, type_sizes
-from pca_ops.warehouse.generic import Generic, to_arrow
+from pca_ops.warehouse.base import Warehouse, type_sizes
+from pca_ops.warehouse.generic import Generic
+from pca_ops.warehouse.mariadb import rows
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
-from pca_ops.warehouse.times import in_microseconds, iso_text
 
-STATEMENT_BYTES = 1 << 20
 INDEX_PREFIX = 150  # characters; four such columns fit the longest key
 
 _TRANSIENT_CODES = {0, 3, 1021, 1030, 1040, 1041, 1053, 1114, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
@@ -38,8 +33,6 @@ _KINDS = {
     "uuid": Kind.UUID,
 }
 _BINARY_CHARSET = 63
-_WKB_HEADER = 9
-_NULL_MARK = -1.7976931348623e308  # a point can't hold NULL, and there is no NaN here
 _FIELD_TYPES = {
     **dict.fromkeys([FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.YEAR], "int"),
     **dict.fromkeys([FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP], "datetime(6)"),
@@ -132,8 +125,8 @@ class MariaDB(Generic):
         described = self.execute(f"SHOW FULL COLUMNS FROM {self.ref(table)}")
         columns = [self._column(n, f"{t} COLLATE {order}" if order else t) for n, t, order, *_ in described]
         key = self._about("column_name", "statistics", table, "AND index_name = 'PRIMARY' ORDER BY seq_in_index")
-        ((rows,),) = self._about("table_rows", "tables", table)
-        return Relation(self.ref(table), columns, table, [name for (name,) in key], estimated_rows=rows)
+        ((estimate,),) = self._about("table_rows", "tables", table)
+        return Relation(self.ref(table), columns, table, [name for (name,) in key], estimated_rows=estimate)
 
     def indexes(self, table: TableName) -> list[Sequence[str]]:
         found: dict[str, list[str]] = {}
@@ -199,38 +192,10 @@ class MariaDB(Generic):
         return self._referenced_by(children) if deleting else None
 
     def _stream(self, selection: Selection) -> Stream:
-        """A row's numbers come as a line's binary coordinates: printing and parsing them is most of a read."""
-        expressions = [self._carried(column) for column in [*selection.carried, *selection.loose]]
-        if selection.plain:
-            cells = [f"IFNULL({self.field(c)} + 0e0, {_NULL_MARK!r})" for c in selection.plain] + ["0"] * 3
-            points = (f"Point({cells[i]}, {cells[i + 1]})" for i in range(0, max(len(selection.plain), 3), 2))
-            expressions.append(f"ST_AsWKB(LineString({', '.join(points)}))")
-        cursor = self._reader.connection.driver_connection.cursor(_Stream)
-        cursor.execute(self.select(expressions, selection))
-        while rows := cursor.fetchmany(selection.chunk_rows):
-            yield partial(_chunk, selection, rows)
-
-    def _carried(self, column: Column) -> str:
-        if column.kind is Kind.OTHER:
-            return f"CAST({self.field(column)} AS CHAR)"
-        return self.field(column) + (" + 0e0" if column.kind is Kind.FLOAT else "")
+        return rows.stream(self, self._reader, selection)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        fixed = [self.literal(value) for value in constants.values()]
-        for batch in map(in_microseconds, batches):
-            names = ", ".join(map(self.quote, [*batch.schema.names, *constants]))
-            rows = pc.binary_join_element_wise(*map(_literals, batch.columns), *fixed, ",")
-            statement_of_row = pc.binary_length(rows).to_numpy().cumsum() // STATEMENT_BYTES
-            for part in np.split(rows.to_numpy(zero_copy_only=False), np.flatnonzero(np.diff(statement_of_row)) + 1):
-                if len(part):
-                    self.execute(f"INSERT INTO {self.ref(table)} ({names}) VALUES ({'),('.join(part)})")
-
-
-class _Stream(pymysql.cursors.SSCursor):
-    def __del__(self) -> None:
-        """PyMySQL would read an abandoned result to its end, from a connection that is closed by now."""
-        if self._result:
-            self._result.unbuffered_active = False
+        rows.load(self, table, batches, constants)
 
 
 def _field_type(field: Any) -> str:
@@ -243,29 +208,3 @@ def _field_type(field: Any) -> str:
     if field.charsetnr == _BINARY_CHARSET:
         return "longblob"
     return f"varchar({field.length // 4})" if 0 < field.length <= 2000 else "longtext"
-
-
-def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
-    cells = iter(zip(*rows, strict=True))
-    carried = [to_arrow(column, next(cells)) for column in selection.carried]
-    loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    plain = np.empty((0, len(rows)))
-    if selection.plain:
-        lines = next(cells)
-        doubles = np.ndarray((len(selection.plain), len(rows)), "<f8", b"".join(lines), _WKB_HEADER, (8, len(lines[0])))
-        plain = doubles.copy()
-        plain[plain == _NULL_MARK] = np.nan
-    return chunk_from(selection, plain, loose, carried)
-
-
-def _literals(array: pa.Array) -> pa.Array:
-    if pa.types.is_binary(array.type):
-        return pa.array(["NULL" if value is None else f"x'{value.hex()}'" for value in array.to_pylist()])
-    if pa.types.is_floating(array.type):  # there is no NaN or infinity here
-        array = pc.if_else(pc.is_finite(array), array.cast(pa.float64()), None)
-    text = iso_text(array) if pa.types.is_temporal(array.type) else array.cast(pa.string())
-    if pa.types.is_string(array.type):
-        text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), "'", "''")
-    if pa.types.is_string(array.type) or pa.types.is_temporal(array.type):
-        text = pc.binary_join_element_wise("'", text, "'", "")
-    return text.fill_null("NULL")
