@@ -68,6 +68,7 @@ class ADBC(Warehouse):
         self._vendor = str(self._connection.adbc_get_info().get("vendor_name") or "an unknown database")
         self.catalog = self._current("catalog") or ""
         self.label = f"{self._vendor}/{self.catalog}".rstrip("/")
+        self.sql_dialect = self._vendor.lower()
         self.backslash_escapes = bool(_BACKSLASHES.search(self._vendor))
 
     def _current(self, what: str) -> str | None:

@@ -54,6 +54,7 @@ _in_use: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 class DuckDB(Warehouse):
     name = "DuckDB"
     dialect = PGDialect(paramstyle="named")
+    sql_dialect = "duckdb"
     max_columns = 2000
     names_have_case = False
     uses_indexes = False  # its zone maps find a window, and its indexes live in memory

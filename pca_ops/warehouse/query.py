@@ -1,47 +1,90 @@
 """A user's query, made safe to wrap: parameters bound, and no trailing semicolon or comment."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import takewhile
+from operator import eq
+from typing import Any, Literal
 
 from pca_ops.errors import UserError, suggestion
 
-# sqlalchemy.text() won't do: it also finds ":name" inside strings and comments, and misreads ":name::date".
-_TOKENS = r"""
-    (?P<comment> --[^\n]* | /\*(?![+!]).*?\*/ {hash_comment})
-  | (?P<string> {string} | (?<![\w$])(?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag))
-  | (?P<name> "[^"]*" | `[^`]*`)
-  | (?P<parameter> (?<![:\w]):[A-Za-z_]\w*)
-  | (?P<end> ;)
-  | (?P<other> \w+ | .)
-"""
-_FLAGS = re.VERBOSE | re.DOTALL
-_ESCAPED = r"'(?:[^'\\]|\\.)*'"
-_ANSI = re.compile(_TOKENS.format(string=rf"[eE]{_ESCAPED} | '[^']*'", hash_comment=""), _FLAGS)
-_MYSQL = re.compile(_TOKENS.format(string=rf'{_ESCAPED} | "(?:[^"\\]|\\.)*"', hash_comment=r"| \#[^\n]*"), _FLAGS)
+Part = tuple[Literal["string", "parameter", "end", "other"], str]
+
+# sqlglot's names for the databases that SQLAlchemy or an ADBC driver calls otherwise.
+_DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "awsathena": "athena"}
+# A colon that touches the end of a value is a path, a slice or an alias: payload[0]:temp, v[1:n], total:a + b.
+_PARAMETER = re.compile(r"(?<![\w:)\]}]):[A-Za-z_]\w*")
+_COMMENT = re.compile(r"/\*.*?\*/|\S[^\n]*", re.DOTALL)
+_HINTS = ("/*+", "/*!")
+_QUOTED = re.compile(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')""")
+SHORT_VALUE = 3  # characters; a value this short is likelier a word of the message, unless it is in quotes
+VALUE_START = 8  # characters that give a value away, where a message has cut it short
 
 
-def _tokens(sql: str, backslash_escapes: bool) -> Iterator[tuple[str, str]]:
-    for token in (_MYSQL if backslash_escapes else _ANSI).finditer(sql):
-        yield ("other", " ") if token["comment"] else (str(token.lastgroup), token[0])
+@cache
+def _tokenizer(dialect: str, backslash_escapes: bool) -> Callable[[], Any]:
+    from sqlglot.dialects import Dialect  # a job on a table never needs it
+
+    known = Dialect.get(_DIALECTS.get(dialect, dialect)) if dialect else None
+    chosen = (known or Dialect["mysql" if backslash_escapes else "postgres"])()
+    # Left alone, it would take all that follows a word such as SHOW for one string.
+    tokenizer = type("Tokenizer", (chosen.tokenizer_class,), {"COMMANDS": set()})
+    return lambda: tokenizer(dialect=chosen)
 
 
-def bind(sql: str, parameters: Mapping[str, Any], literal: Callable[[Any], str], backslash_escapes: bool) -> str:
+def split(sql: str, dialect: str, backslash_escapes: bool) -> list[Part]:
+    """The query's text in order, with a space for each comment."""
+    from sqlglot.errors import TokenError
+
+    try:
+        return list(_parts(sql, _tokenizer(dialect, backslash_escapes)().tokenize(sql)))
+    except TokenError:  # its message quotes the query
+        raise UserError(
+            "sql has a quote or a comment that is never closed, or a malformed literal. Correct it; "
+            "a value that holds a quote is best passed in parameters."
+        ) from None
+
+
+def _parts(sql: str, tokens: Iterable[Any]) -> Iterator[Part]:
+    done, after_quote = 0, False
+    for token in tokens:
+        kind, start, end = token.token_type.name, max(token.start, done), token.end + 1
+        if start >= end:  # a parameter's name
+            continue
+        yield "other", _only_hints(sql[done:start])
+        # After a quote, a colon follows a key, as in the struct {'a' :b}.
+        if kind == "COLON" and not after_quote and (parameter := _PARAMETER.match(sql, start)):
+            end = parameter.end()
+            yield "parameter", parameter[0]
+        else:
+            yield "end" if kind == "SEMICOLON" else "string" if kind.endswith("STRING") else "other", sql[start:end]
+        done, after_quote = end, sql[end - 1] in "'\"`"
+    yield "other", _only_hints(sql[done:])
+
+
+def _only_hints(gap: str) -> str:
+    """What lies between two tokens, less the comments that mean nothing to the database."""
+    comments = _COMMENT.findall(gap)
+    hints = [comment for comment in comments if comment.startswith(_HINTS)]
+    return gap if hints == comments else f" {' '.join(hints)} "
+
+
+def with_values(parts: Iterable[Part], parameters: Mapping[str, Any], literal: Callable[[Any], str]) -> str:
     """The query with each `:name` replaced by its value as a literal. A list fills an IN."""
-    parts: list[str] = []
+    texts: list[str] = []
     ended = False
-    for kind, text in _tokens(sql, backslash_escapes):
+    for kind, text in parts:
         if kind == "end":
             ended = True
         elif ended and text.strip():
             raise UserError("sql holds more than one statement. Give one SELECT, and run the rest in another task.")
         elif kind == "parameter":
-            before = next((part for part in reversed(parts) if part.strip()), "")
-            is_key = before[-1:] in ("'", '"')  # as in the struct {'a':b}
-            parts.append(text if is_key else _value(text[1:], parameters, literal, bracketed=before in ("(", "[")))
+            before = next((each for each in reversed(texts) if each.strip()), "")
+            texts.append(_value(text[1:], parameters, literal, bracketed=before in ("(", "[")))
         else:
-            parts.append(text)
-    return "".join(parts).strip()
+            texts.append(text)
+    return "".join(texts).strip()
 
 
 def _value(name: str, parameters: Mapping[str, Any], literal: Callable[[Any], str], *, bracketed: bool) -> str:
@@ -57,7 +100,42 @@ def _value(name: str, parameters: Mapping[str, Any], literal: Callable[[Any], st
     return items if bracketed else f"({items})"
 
 
-def without_strings(sql: str, backslash_escapes: bool) -> str:
+def without_strings(parts: Iterable[Part]) -> str:
     """The query with no comments and no text values, which may be secrets."""
-    masked = "".join("'…'" if kind == "string" else text for kind, text in _tokens(sql, backslash_escapes))
-    return " ".join(masked.split()).rstrip("; ")
+    texts = (re.sub(r"""(?s)[eE]?['"$].*""", "'…'", text) if kind == "string" else text for kind, text in parts)
+    return " ".join("".join(texts).split()).rstrip("; ")
+
+
+def without_values(message: str, parameters: Mapping[str, Any], literal: Callable[[Any], str]) -> str:
+    """A database's message with `<:name>` wherever it shows a parameter's value, or a piece of one."""
+    names = {
+        spelling: f"<:{name}>"
+        for name, value in parameters.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None and not isinstance(item, bool)
+        for spelling in (str(item).strip(), literal(item).partition("'")[2][:-1].strip())  # as given, and as escaped
+        if spelling
+    }
+    for value in sorted((value for value in names if len(value) > SHORT_VALUE), key=len, reverse=True):
+        message = _replace_from_start(message, value, names[value])
+
+    def piece(quoted: re.Match) -> str:
+        shown = quoted[0].casefold()
+        is_word = re.compile(rf"(?<![^\W_]){re.escape(shown)}(?![^\W_])").search
+        return next((name for value, name in names.items() if is_word(value.casefold())), quoted[0])
+
+    return _QUOTED.sub(piece, message)
+
+
+def _replace_from_start(message: str, value: str, name: str) -> str:
+    if len(value) < VALUE_START:
+        return re.sub(rf"(?<!\w|:){re.escape(value)}(?!\w)", lambda _: name, message)
+    done = ""
+    while (start := message.find(value[:VALUE_START])) >= 0:
+        shared = sum(takewhile(bool, map(eq, message[start:], value)))
+        done, message = done + message[:start] + name, message[start + shared :]
+    return done + message
+
+
+def bind(sql: str, parameters: Mapping[str, Any], literal: Callable[[Any], str], backslash_escapes: bool) -> str:
+    return with_values(split(sql, "", backslash_escapes), parameters, literal)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -43,6 +44,12 @@ class Column:
     item: Kind | None = None  # what an array holds, or text in a table whose types tell nothing
     native: str | None = None  # the type in `origin`'s own words
     origin: str | None = None  # the kind of database that described it
+    # Of a time with no zone: how far its clock is ahead of UTC at the start of the job's window, and at the end.
+    offsets: tuple[timedelta, timedelta] = (timedelta(0), timedelta(0))
+
+    def on_its_clock(self, window: Window) -> Window:
+        """The job's window as this column's clock reads it. The bounds are still marked as UTC."""
+        return Window(window.start + self.offsets[0], window.end + self.offsets[1])
 
     def holds(self, other: "Column") -> bool:
         """Whether every value of `other`, of the same database, goes into this column unchanged."""

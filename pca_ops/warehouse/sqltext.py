@@ -1,6 +1,6 @@
 """How a database spells names, values and a SELECT. Every name and value reaches SQL through here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, time
 from itertools import pairwise
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from pca_ops.spec.arguments import Window
+from pca_ops.warehouse import query
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 
@@ -18,8 +19,21 @@ def days_after(moment: datetime, days: int) -> date:
 
 class SQLText:
     dialect: sa.Dialect  # only renders SQL, so its paramstyle is "named"
+    sql_dialect = ""  # the name under which sqlglot knows it, for reading a user's query
     backslash_escapes = False
     runs_in_utc = True  # otherwise an instant must spell out its zone
+    _parameters: Mapping[str, Any] = {}
+
+    def query_parts(self, sql: str) -> list[query.Part]:
+        return query.split(sql, self.sql_dialect, self.backslash_escapes)
+
+    def bound(self, sql: str, parameters: Mapping[str, Any]) -> str:
+        """A user's query with its values in place. From now on, `masked` hides them."""
+        self._parameters = {**self._parameters, **parameters}
+        return query.with_values(self.query_parts(sql), parameters, self.literal)
+
+    def masked(self, message: str) -> str:
+        return query.without_values(message, self._parameters, self.literal)
 
     def render(self, statement: sa.ClauseElement) -> str:
         return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
@@ -50,7 +64,8 @@ class SQLText:
         return sa.table(sa.quoted_name(self.ref(table), quote=False), *named)
 
     def within(self, field: str, column: Column, window: Window, *, indexed: bool = False) -> str:
-        """The condition that a time lies in the window. A date is its midnight, and no zone is UTC."""
+        """The condition that a time lies in the window. A date is its midnight, on the column's clock."""
+        window = column.on_its_clock(window)
         bounds: list[Any] = list(window)
         if column.kind is Kind.DATE:
             bounds = [b.date() if b.time() == time() else days_after(b, 1) for b in window]

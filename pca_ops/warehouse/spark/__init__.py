@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -69,6 +69,7 @@ class _Dialect(MySQLDialect):
 class Spark(Warehouse):
     name = "Spark"
     dialect = _Dialect(paramstyle="named")
+    sql_dialect = "spark"
     backslash_escapes = True
     max_columns = 10_100
     uses_indexes = False
@@ -147,7 +148,7 @@ class Spark(Warehouse):
         if column.kind is not Kind.TIMESTAMP:
             return super().within(field, column, window)
         # A view keeps this condition, and it must not depend on its reader's zone.
-        start, end = (f"TIMESTAMP_NTZ '{bound.astimezone(UTC).replace(tzinfo=None)}'" for bound in window)
+        start, end = (f"TIMESTAMP_NTZ '{bound.replace(tzinfo=None)}'" for bound in column.on_its_clock(window))
         return f"{field} >= {start} AND {field} < {end}"
 
     def schemas(self) -> list[str]:

@@ -44,6 +44,7 @@ _AFFINITIES = {
 class SQLite(Warehouse):
     name = "SQLite"
     dialect = SQLiteDialect(paramstyle="named")
+    sql_dialect = "sqlite"
     max_columns = 2000
     names_have_case = False
     types: ClassVar = {
