@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pca_ops.errors import DriftError, PCAError, TransientError, UserError
+    from pca_ops.errors import DriftError, MissingModelError, PCAError, TransientError, UserError
     from pca_ops.jobs.applying import reconstruct, transform
     from pca_ops.jobs.checking import check_drift
     from pca_ops.jobs.exporting import export_sql
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DriftError",
+    "MissingModelError",
     "Model",
     "PCAError",
     "Result",
@@ -40,7 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": "DriftError PCAError TransientError UserError",
+    "errors": "DriftError MissingModelError PCAError TransientError UserError",
     "jobs.applying": "reconstruct transform",
     "jobs.checking": "check_drift",
     "jobs.exporting": "export_sql",
@@ -54,6 +55,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("pca-ops")
     for home, names in _HOMES.items():
         if name in names.split():
             return getattr(import_module(f"pca_ops.{home}"), name)

@@ -22,6 +22,10 @@ class TransientError(PCAError):
     """Trying again may work: a lost connection, a busy lock, a full disk."""
 
 
+class MissingModelError(UserError, TransientError):
+    """The model has no current version yet. Its name may be wrong, or the job that fits it may be about to run."""
+
+
 class Cancelled(PCAError):
     """The job was told to stop, and committed nothing."""
 

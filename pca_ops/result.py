@@ -20,6 +20,14 @@ class Result:
     promoted: bool | None = None
     previous_version: int | None = None
     min_component_similarity: float | None = None
+    held_back: str | None = None
+    what_moved: list[str] | None = None
+    rows_fitted: int | None = None
+    scored_version: int | None = None
+    looked_ahead: bool | None = None
+    pinned: bool | None = None
+    rolled_back: list[int] | None = None
+    tables_to_rescore: list[str] | None = None
     source_schema: str | None = None
     source_table: str | None = None
     destination_schema: str | None = None
@@ -49,12 +57,12 @@ class Result:
 
     def summary(self) -> str:
         """The result in a few sentences, for a log or a terminal."""
-        return " ".join(filter(None, [self._model(), self._rows(), self._written(), self._drift()]))
+        return " ".join(filter(None, [self._model(), self._choice(), self._rows(), self._written(), self._drift()]))
 
     def _model(self) -> str:
         name = f"Model {self.model_name!r} version {self.model_version}"
         if self.explained_variance_ratio is None:
-            return f"{name} is now current."
+            return f"{name} is now current{', and pinned' if self.pinned else ''}."
         count = f"{self.n_components} component{'' if self.n_components == 1 else 's'}"
         if self.n_groups:
             count = f"up to {count} in each of {self.n_groups:,} groups"
@@ -63,6 +71,19 @@ class Result:
             f"{name}{state} keeps {self.explained_variance_ratio:.1%} of the variance "
             f"of {self.n_features:,} features with {count}."
         )
+
+    def _choice(self) -> str:
+        sentences = [self.held_back]
+        if self.scored_version not in (None, self.model_version):
+            sentences.append(f"Version {self.scored_version} scored the rows.")
+        if self.looked_ahead:
+            sentences.append("That version was fitted on a window that ends after this one.")
+        if self.rolled_back:
+            sentences.append(f"Versions rolled back: {', '.join(map(str, self.rolled_back))}.")
+        if self.tables_to_rescore:
+            sentences.append(f"These tables hold another version's results: {', '.join(self.tables_to_rescore)}.")
+            sentences.append("Score them again to change that.")
+        return " ".join(filter(None, sentences))
 
     def _rows(self) -> str | None:
         if self.rows_read is None:

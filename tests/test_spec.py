@@ -1,8 +1,10 @@
 """Arguments as people type them, and as templates render them."""
 
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
+from dateutil.relativedelta import relativedelta
 
 from pca_ops.errors import ArgumentError
 from pca_ops.spec import FitSpec
@@ -63,6 +65,24 @@ def test_durations(typed):
 
 
 @pytest.mark.parametrize(
+    ("start", "typed", "expected"),
+    [
+        *(("2024-05-02", typed, "2024-02-02") for typed in ["3 months", "3mo", "P3M", "0.25 years"]),
+        ("2024-05-02", relativedelta(years=1, months=2, days=1), "2023-03-01"),
+        ("2024-05-02", "P1Y2M1DT30M", "2023-02-28 23:30"),
+        ("2024-05-02", "3m", "2024-05-01 23:57"),
+        ("2024-03-31", "1 month", "2024-02-29"),
+        ("2024-02-29", "1 year", "2023-02-28"),
+        ("2024-03-01 00:00+01:00", "1 month", "2024-01-31 23:00"),
+        (datetime(2024, 4, 1, tzinfo=ZoneInfo("Europe/Berlin")), "1 month", "2024-02-29 23:00"),
+    ],
+)
+def test_months_and_years_follow_the_calendar_of_the_windows_start(start, typed, expected):
+    window = parse(time_column="t", window_start=start, window_end="2025-01-01", lookback=typed).window
+    assert window.start == datetime.fromisoformat(expected).replace(tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"n_components": 0.9}, "n_components must be a whole number of at least 1 or 'kaiser' or 'mle', not 0.9"),
@@ -76,8 +96,11 @@ def test_durations(typed):
         (WINDOW | {"window_start": "01/02/2024"}, "with the year first"),
         (WINDOW | {"window_end": "2024-01-02"}, "must be after window_start"),
         (WINDOW | {"lookback": "90"}, "lookback must be a duration"),
-        (WINDOW | {"lookback": "3 months"}, "lookback must be a duration"),
-        (WINDOW | {"lookback": "P3M"}, "lookback must be a duration"),
+        (WINDOW | {"lookback": "1.5 months"}, "with whole months"),
+        (WINDOW | {"lookback": "-3 months"}, "lookback must be a duration"),
+        (WINDOW | {"lookback": "3000 years"}, "before the year 1"),
+        (WINDOW | {"lookback": "900000 weeks"}, "before the year 1"),
+        ({"min_row_ratio": 20}, "min_row_ratio must be a share from 0 to 1, not 20"),
         ({"categorical_columns": "c", "group_by": "g"}, "categorical_columns can't be combined with group_by"),
         (
             WINDOW | {"categorical_columns": "c", "rolling_windows": 3},

@@ -30,6 +30,19 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pca-ops {pca_ops.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Show the release and exit."),
+) -> None:
+    pass
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Collecting garbage among the libraries' objects, as they load and at exit, takes a fifth of a second.

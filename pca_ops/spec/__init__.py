@@ -1,6 +1,7 @@
 """The arguments of each job. The operators, the Python API and the CLI are all built from these."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pca_ops.spec import values
 from pca_ops.spec.arguments import (
@@ -11,6 +12,7 @@ from pca_ops.spec.arguments import (
     Reading,
     ScoreColumns,
     StoredModel,
+    Storing,
     Writing,
     argument,
 )
@@ -47,6 +49,23 @@ class DriftSpec(Reading, StoredModel):
 @dataclass(frozen=True, kw_only=True)
 class PromoteSpec(NamedModel):
     model_version: int = argument(values.count(1), "The version to make current.", required=True)
+    pin: bool = argument(values.boolean, "Keep it current, and score with it, until the next promote.", False)
+    force: bool = argument(values.boolean, "Promote it even over a version fitted on a later window.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportModelSpec(StoredModel):
+    output: str | None = argument(values.path, "The JSON file to write. Default: print it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportModelSpec(Storing):
+    input: Any = argument(values.readable, "A file that export-model wrote.", required=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveModelSpec(Storing):
+    model: Any = argument(lambda model: model, "A Model, from load_model or Model.from_sklearn.", required=True)
 
 
 @dataclass(frozen=True, kw_only=True)

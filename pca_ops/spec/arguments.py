@@ -1,9 +1,10 @@
 """Every argument, once: its name, default, parser and help, in groups that jobs combine."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from pca_ops.errors import ArgumentError
 from pca_ops.spec import values
 from pca_ops.spec.base import Names, Spec, argument, forbid
 from pca_ops.spec.modelling import MissingValues, Modelling
@@ -37,7 +38,18 @@ class NamedModel(Databases):
 
 @dataclass(frozen=True, kw_only=True)
 class StoredModel(NamedModel):
-    model_version: int | None = argument(values.count(1), "Which version. Default: the current one.")
+    model_version: int | str | None = argument(
+        values.count(1, words=("current",)),
+        "A number, or current. Default: the current version; for a window in its past, the version of that time.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storing(NamedModel):
+    promote: bool = argument(
+        values.boolean, "Make the version current, unless the current one is pinned or has a later window.", True
+    )
+    force: bool = argument(values.boolean, "Take over a model that has another source and other features.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +61,16 @@ class Reading(MissingValues, NamedModel):
         values.names, "Identify a row. Default: the fit's, else the primary key, else a column named id.", ()
     )
     time_column: str | None = argument(values.text, "The date or timestamp column that the window applies to.")
-    window_start: datetime | None = argument(values.instant, "First instant read; UTC unless it has an offset.")
-    window_end: datetime | None = argument(values.instant, "First instant not read.")
-    time_zone: str | None = argument(values.zone, "The zone of a time_column whose values carry none. Default: UTC.")
-    lookback: timedelta | None = argument(values.duration, "Moves the window's start back, such as '90 days'.")
+    window_start: datetime | None = argument(
+        values.moment, "First instant read. With no offset, it is in time_zone, else UTC."
+    )
+    window_end: datetime | None = argument(values.moment, "First instant not read.")
+    time_zone: str | None = argument(
+        values.zone, "The zone of a time_column whose values carry none. Default: UTC; for dates, the bounds' offset."
+    )
+    lookback: values.Duration | None = argument(
+        values.duration, "Moves the window's start back, such as '90 days' or '3 months'."
+    )
     threads: int | None = argument(
         values.count(1, 64), "Cores to use. Default: $PCA_OPS_THREADS, else those the process has, up to 8."
     )
@@ -61,7 +79,11 @@ class Reading(MissingValues, NamedModel):
     def window(self) -> Window | None:
         if self.window_start is None or self.window_end is None:
             return None
-        return Window(self.window_start - (self.lookback or timedelta(0)), self.window_end)
+        try:
+            start = (self.lookback or values.Duration()).before(self.window_start, self.time_zone)
+        except (OverflowError, ValueError):
+            raise ArgumentError("lookback reaches back before the year 1. Give a shorter one.") from None
+        return Window(start, values.instant(self.window_end, self.time_zone))
 
     def validate(self) -> None:
         super().validate()
@@ -71,6 +93,10 @@ class Reading(MissingValues, NamedModel):
         forbid(bool(start) != bool(end), "A window has two bounds. Give both window_start and window_end.")
         forbid(start and not self.time_column, "A window needs time_column: the column that it applies to.")
         forbid(self.lookback and not start, "lookback moves a window's start. Give time_column and a window.")
+        forbid(
+            self.time_zone and not self.time_column,
+            "time_zone is the zone of a time_column. Give time_column, or leave it out.",
+        )
         if window := self.window:
             forbid(
                 window.start >= window.end,
@@ -81,15 +107,18 @@ class Reading(MissingValues, NamedModel):
 @dataclass(frozen=True, kw_only=True)
 class Keeping(Reading):
     keep_columns: Names = argument(values.names, "Copied to the scores, and never chosen as features.", ())
+    min_row_ratio: float = argument(
+        values.share, "Stop a replace or a refit that has under this share of the rows that it supersedes.", 0.2
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fitting(Modelling, Keeping):
+class Fitting(Storing, Modelling, Keeping):
     rolling_windows: int | None = argument(
         values.count(1), "Store this window's moments, and fit on the newest N stored windows up to it."
     )
-    promote: bool = argument(
-        values.boolean, "Make the version current, unless the current one was fitted on a later window.", True
+    min_similarity: float | None = argument(
+        values.share, "Store a refit unpromoted if a component's cosine with the current version's is lower."
     )
 
     def validate(self) -> None:
@@ -110,7 +139,7 @@ class Writing(Keeping):
     write_disposition: str | None = argument(
         values.choice("replace", "merge"), "replace the table or the window (the default), or merge by key."
     )
-    allow_empty: bool = argument(values.boolean, "Let an empty source replace existing rows.", False)
+    allow_empty: bool = argument(values.boolean, "Let an empty or much smaller source replace existing rows.", False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,10 @@ import json
 import math
 import os
 import re
+from calendar import monthrange
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,8 +21,10 @@ from zoneinfo import ZoneInfo
 Parser = Callable[[Any], Any]
 
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_MONTHS = {"y": 12, "mo": 1}
 _SPAN = re.compile(
-    r"(\d+(?:\.\d+)?)\s*(weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)(?![a-su-z])[\s,t]*"
+    r"(\d+(?:\.\d+)?)\s*(years?|yrs?|y|months?|mons?|mos?|weeks?|w|"
+    r"days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)(?![a-su-z])[\s,t]*"
 )
 
 
@@ -43,6 +48,14 @@ def short_text(value: Any) -> str:
 
 def path(value: Any) -> str:
     return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def readable(value: Any) -> Any:
+    """A path, or a file that is already open."""
+    try:
+        return value if hasattr(value, "read") else path(value)
+    except ValueError:
+        raise ValueError("a path or an open file") from None
 
 
 def database(value: Any) -> Any:
@@ -81,6 +94,9 @@ def number(expected: str, allowed: Callable[[float], bool]) -> Parser:
     return parse
 
 
+share = number("a share from 0 to 1", lambda x: 0 <= x <= 1)
+
+
 def count(least: int, most: int = 2**31 - 1, words: tuple[str, ...] = ()) -> Parser:
     span = f"of at least {least}" if most == 2**31 - 1 else f"from {least} to {most}"
     expected = " or ".join([f"a whole number {span}", *map(repr, words)])
@@ -98,15 +114,26 @@ def choice(*words: str) -> Parser:
     return parse
 
 
-def instant(value: Any) -> datetime:
-    """A moment in UTC. The year must come first: 01/02/2024 could be either month."""
-    typed = str(value).strip().upper().removesuffix("UTC").rstrip()
-    typed = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", typed)
+def moment(value: Any) -> datetime:
+    """A time as it was given: with its zone, its offset or neither. The year must come first: 01/02/2024 is unclear."""
+    typed = str(value).strip().upper()
+    bare = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", typed)
     try:
-        moment = datetime.fromisoformat(typed)
+        parsed = datetime.fromisoformat(bare.removesuffix("UTC").rstrip())
     except ValueError:
         raise ValueError("a date or time with the year first, such as 2024-01-31 06:00+01:00") from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if name := getattr(getattr(value, "tzinfo", None), "key", None):
+        return parsed.astimezone(ZoneInfo(name))
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC) if typed.endswith("UTC") else parsed
+
+
+def instant(value: Any, zone: str | None = None) -> datetime:
+    """A moment in UTC. With no offset it is in `zone`, else UTC; where clocks change, it is the later reading."""
+    given = moment(value)
+    clock, folds = (given.tzinfo, [given.fold]) if given.tzinfo else (ZoneInfo(zone) if zone else UTC, [0, 1])
+    with suppress(OverflowError):  # the calendar's ends, given for an open window
+        return max(given.replace(tzinfo=clock, fold=fold).astimezone(UTC) for fold in folds)
+    return given.replace(tzinfo=UTC)
 
 
 def zone(value: Any) -> str:
@@ -116,16 +143,41 @@ def zone(value: Any) -> str:
         raise ValueError("a time zone's name, such as America/Chicago") from None
 
 
-def duration(value: Any) -> timedelta:
+@dataclass(frozen=True)
+class Duration:
+    """Calendar months, whose length depends on the date, and an exact time."""
+
+    months: int = 0
+    exact: timedelta = timedelta(0)
+
+    def __bool__(self) -> bool:
+        return bool(self.months or self.exact)
+
+    def before(self, time: datetime, zone: str | None) -> datetime:
+        """In UTC. Months are counted on the time's own calendar, and the 31st becomes a shorter month's last day."""
+        year, month = divmod(time.year * 12 + time.month - 1 - self.months, 12)
+        day = min(time.day, monthrange(year, month + 1)[1])
+        return instant(time.replace(year, month + 1, day), zone) - self.exact
+
+
+def duration(value: Any) -> Duration:
+    expected = "a duration such as '90 days', 6h, '3 months' or '1 year', with whole months"
     if isinstance(value, timedelta) and value >= timedelta(0):
-        return timedelta(seconds=value.total_seconds())
+        return Duration(exact=timedelta(seconds=value.total_seconds()))
     typed = str(value).strip().lower()
     typed = re.sub(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)$", r"\1h\2m\3s", typed)  # as str(timedelta) prints it
-    is_iso_months = re.match(r"p[^t]*m", typed)
-    typed = re.sub(r"^pt?", "", typed)
-    if is_iso_months or not typed or _SPAN.sub("", typed):
-        raise ValueError("a duration in weeks, days, hours, minutes or seconds, such as '90 days' or 6h")
-    return timedelta(seconds=sum(float(n) * _SECONDS[unit[0]] for n, unit in _SPAN.findall(typed)))
+    if typed.startswith("p"):  # ISO 8601, where M is months before the T and minutes after it
+        days, _, hours = typed[1:].partition("t")
+        typed = days.replace("m", "mo") + hours
+    elif typed.startswith("relativedelta("):
+        typed = re.sub(r"(\w+)=\+([\d.]+)", r"\2 \1", typed.removeprefix("relativedelta(").removesuffix(")"))
+    if not typed or _SPAN.sub("", typed):
+        raise ValueError(expected)
+    parts = [(float(n), "mo" if unit.startswith("mo") else unit[0]) for n, unit in _SPAN.findall(typed)]
+    months, seconds = (sum((n * units.get(unit, 0) for n, unit in parts), 0.0) for units in (_MONTHS, _SECONDS))
+    if not months.is_integer() or seconds >= timedelta.max.total_seconds():
+        raise ValueError(expected)
+    return Duration(int(months), timedelta(seconds=seconds))
 
 
 def bindings(value: Any) -> dict[str, Any]:
