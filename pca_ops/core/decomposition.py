@@ -1,6 +1,7 @@
 """From moments to fitted components: count, signs, rotation, whitening and limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,32 +25,51 @@ class Settings:
     rotation: str | None = None
     alpha: float = 0.01
     limits: str = "parametric"
+    robust: bool = False
+
+
+def _over(axes: str, **default: Any) -> Any:
+    """An array over g: groups, p: features, k: components, s: spans of rows."""
+    return field(metadata={"axes": axes}, **default)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Components:
-    """A fitted model, with its fields named as in the registry. Components a group doesn't keep are 0."""
+    """A fitted model, with its fields named as in the registry. Components a group doesn't keep are 0.
 
-    # (groups,)
-    n_rows: Ints
-    n_components: Ints
-    rank: Ints
-    t2_limit: Floats
-    spe_limit: Floats  # NaN where no variance is dropped
-    # (groups, features); all but the first two in scaled units
-    mean: Floats
-    scale: Floats
-    variance: Floats
-    residual_variance: Floats
-    max_deviation: Floats
-    typical_step: Floats
-    # (groups, components)
-    eigenvalue: Floats
-    explained_variance: Floats
-    # (groups, features, components)
-    coefficient: Floats
-    loading: Floats
-    score_weight: Floats
+    A field that may be None is None in a version from registry format 1 or from scikit-learn.
+    """
+
+    n_rows: Ints = _over("g")
+    n_components: Ints = _over("g")
+    rank: Ints = _over("g")
+    t2_limit: Floats = _over("g")
+    spe_limit: Floats = _over("g")  # NaN where SPE says nothing, as when every component is kept
+    fitted_t2_limit: Floats | None = _over("g", default=None)  # for the rows that the fit saw
+    fitted_spe_limit: Floats | None = _over("g", default=None)
+    held_out_rows: Ints | None = _over("g", default=None)  # behind the limits; 0 where formulas set them
+    held_out_ratio: Floats | None = _over("g", default=None)  # how much further out fresh rows lie than fitted ones
+
+    mean: Floats = _over("gp")
+    scale: Floats = _over("gp")
+    missing_share: Floats | None = _over("gp", default=None)
+    # In scaled units.
+    variance: Floats = _over("gp")
+    residual_variance: Floats = _over("gp")
+    max_deviation: Floats = _over("gp")
+    typical_step: Floats = _over("gp")
+
+    eigenvalue: Floats = _over("gk")
+    explained_variance: Floats = _over("gk")
+    coefficient: Floats = _over("gpk")
+    loading: Floats = _over("gpk")
+    score_weight: Floats = _over("gpk")
+
+    # The most that each drift figure reached in a stretch of the fitted rows: see core.baseline.
+    usual_level: Floats | None = _over("gps", default=None)
+    usual_relation: Floats | None = _over("gps", default=None)
+    usual_calm: Floats | None = _over("gps", default=None)
+    usual_missing: Floats | None = _over("gps", default=None)
 
     @property
     def explained_variance_ratio(self) -> Floats:

@@ -61,7 +61,10 @@ class Plan:
         }
 
     def check_missing(self, tally: Tally) -> None:
-        limit, filling = self.spec.max_missing_fraction, self.inputs.on_missing == "mean"
+        limit, filling = (
+            0.2 if self.spec.max_missing_fraction is None else self.spec.max_missing_fraction,
+            self.inputs.on_missing == "mean",
+        )
         share = (np.max(tally.missing_by_feature) if filling else tally.incomplete) / max(tally.rows, 1)
         if share <= limit:
             return

@@ -1,28 +1,44 @@
 """The arguments that shape a model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pca_ops.spec import values
 from pca_ops.spec.base import Names, Spec, argument, forbid
+
+FITTED_TRANSFORMS = ("yeo-johnson", "winsorize")
+TRANSFORMS = ("log", "log1p", "sqrt", "asinh", *FITTED_TRANSFORMS)
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    number = values.number("a number or a list of numbers, such as -9999", lambda _: True)
+    return tuple(number(text.replace("−", "-")) for text in values.names(value))
+
+
+def _transforms(value: Any) -> dict[str, str]:
+    try:
+        function = values.choice(*TRANSFORMS)
+        return {column: function(str(name).replace("_", "-")) for column, name in values.bindings(value).items()}
+    except ValueError:
+        raise ValueError(f'a mapping such as {{"income": "log"}}, of columns to {" or ".join(TRANSFORMS)}') from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class MissingValues(Spec):
     on_missing: str | None = argument(
-        values.choice("skip", "mean", "fail"),
-        "For NULL, NaN and infinite features: skip, mean or fail. Default: the fit's, else skip.",
+        values.choice("skip", "mean", "estimate", "fail"),
+        "For NULL, NaN and infinite features: skip, mean, estimate or fail. Default: the fit's, else skip.",
     )
-    max_missing_fraction: float = argument(
+    max_missing_fraction: float | None = argument(
         values.number("a share from 0 to 1", lambda x: 0 <= x <= 1),
-        "Fail beyond this share of skipped rows, or under on_missing=mean, of one column.",
-        0.2,
+        "Fail beyond this share of unscored rows, or of one column's filled values. Default: 0.2; 0.5 to estimate.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Modelling(Spec):
     feature_columns: Names = argument(
-        values.names, "Default: every numeric column with no other role that isn't named id or *_id.", ()
+        values.names, "Default: every numeric column with no other role that is no identifier or counter.", ()
     )
     exclude_columns: Names = argument(values.names, "Left out of the features.", ())
     categorical_columns: Names = argument(values.names, "Features with levels, for mixed-data PCA (FAMD).", ())
@@ -43,11 +59,18 @@ class Modelling(Spec):
     rotation: str | None = argument(values.choice("varimax", "none"), "varimax, with Kaiser normalisation.")
     alpha: float = argument(
         values.number("a rate between 0 and 1, such as 0.01", lambda x: 0 < x < 1),
-        "Nominal false-alarm rate of each outlier limit.",
+        "The share of fresh, sound rows to flag as outliers.",
         0.01,
     )
     limits: str = argument(
-        values.choice("parametric", "empirical"), "parametric, or empirical for heavy tails.", "parametric"
+        values.choice("empirical", "parametric"),
+        "empirical, set on rows held out from the fit; or parametric, from formulas for Gaussian rows.",
+        "empirical",
+    )
+    robust: bool = argument(values.boolean, "Fit on the bulk of the rows, so that a fifth may be faulty.", False)
+    missing_values: tuple[float, ...] = argument(_numbers, "Numbers that mean missing, such as -9999.", ())
+    transforms: dict[str, str] | None = argument(
+        _transforms, f'As {{"income": "log"}}, with {", ".join(TRANSFORMS)}. The key * covers the other numbers.'
     )
 
     def validate(self) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,10 @@ class Layout:
     numbers: dict[str, int | None]  # column: its array's length, or None
     levels: dict[str, list[str]] = field(default_factory=dict)  # categorical column: its levels
     group_by: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # numeric columns that were taken for identifiers or counters
+    missing_values: list[float] = field(default_factory=list)
+    transforms: dict[str, list[Any]] = field(default_factory=dict)  # feature: [function, *its fitted numbers]
+    judges_measured: bool = False  # whether a filled gap is kept out of T² and SPE; not in registry format 1
 
     @cached_property
     def number_names(self) -> list[str]:
