@@ -22,11 +22,14 @@ class Run:
     task_id: str | None = None
     dag_run_id: str | None = None
     map_index: int | None = None
+    region: str | None = None  # tells apart the iterations of an Airflow loop, which share all of the above
     # Shared by all tries at one piece of work. A retry returns what an earlier try committed.
     retry_key: str | None = None
     is_retry: bool = False
     # Called with the stage, its rows so far and its total where known. Without it, progress is logged.
     on_progress: Callable[[str, int, int | None], None] | None = None
+    # Called just before the job's rows or version become public. It may still cancel the job.
+    before_commit: Callable[[], None] | None = None
     # Filled in by a job that writes a table: the source columns behind each column written.
     lineage: dict[str, list[str]] = field(default_factory=dict, init=False)
 
@@ -45,6 +48,11 @@ class Run:
     def check(self) -> None:
         if self._cancelled.is_set():
             raise Cancelled("The job was cancelled. Nothing was committed.")
+
+    def last_check(self) -> None:
+        if self.before_commit:
+            self.before_commit()
+        self.check()
 
     def sleep(self, seconds: float) -> None:
         self._cancelled.wait(seconds)

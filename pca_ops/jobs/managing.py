@@ -46,7 +46,7 @@ def prune(session: Session, spec: PruneSpec) -> dict[str, Any]:
     registry, name = session.registry, spec.model_name
     with session.commit():
         stored = models.versions(registry, name) or [models.require_version(registry, name, None)]
-        cited = cited_versions(registry, name, session.destination)
+        cited = set().union(*cited_versions(registry, name, session.destination).values())
         needed = {*stored[-spec.keep :], models.current_version(registry, name), *cited}
         removed = [version for version in stored if version not in needed]
         if removed:

@@ -16,7 +16,13 @@ from pca_ops.spec.arguments import ScoreColumns, Writing
 from pca_ops.steps.scores import Outputs, Reconstruction, Scores
 from pca_ops.warehouse.lookup import table_to_write
 from pca_ops.warehouse.rows import Output
-from pca_ops.warehouse.schema import Column, Kind
+from pca_ops.warehouse.schema import Column, Kind, TableName
+
+
+def destination_name(session: Session, spec: Writing) -> TableName:
+    db = session.destination
+    name = table_to_write(db, spec.destination_table, "destination_table")
+    return db.view_name(name) if isinstance(db, Switching) else name
 
 
 class ResultsTable:
@@ -27,9 +33,7 @@ class ResultsTable:
         self._session, self._plan = session, plan
         self._scores = spec if isinstance(spec, ScoreColumns) else None
         db, relation = session.destination, plan.selection.relation
-        self.name = table_to_write(db, spec.destination_table, "destination_table")
-        if isinstance(db, Switching):
-            self.name = db.view_name(self.name)
+        self.name = destination_name(session, spec)
         if (self.name, db.label) == (relation.table, session.source.label):
             raise UserError(f"destination_table {self.name} is the source, and is untouched. Choose another name.")
         self._target = Target(
@@ -44,6 +48,7 @@ class ResultsTable:
             window=spec.window,
             write_disposition=spec.write_disposition,
             allow_empty=spec.allow_empty,
+            min_row_ratio=spec.min_row_ratio,
             source_digest=plan.source_digest,
         )
         enforced = relation.key_is_enforced and bool(relation.primary_key)
@@ -66,7 +71,7 @@ class ResultsTable:
         if isinstance(target.db, Switching):
             self._switch(target, model, output, new)
         else:
-            if not new:  # a fit has checked its own
+            if not new or new.fit.model.version != model.version:  # a fit has checked its own
                 self._plan.check_missing(output.totals)
             publish(session.registry, target, output, model.version, session.run_id)
             if new:
@@ -89,6 +94,7 @@ class ResultsTable:
             new.store(session)
         publication.announce(session.run, self._plan.source)
         session.commit_so_far(self.name)
+        session.run.last_check()
         publication.switch()
         session.rows_are_public = True
         if new:

@@ -16,7 +16,7 @@ from pca_ops.publish import pending
 from pca_ops.registry import Registry, runs
 from pca_ops.result import Result
 from pca_ops.run import Run
-from pca_ops.spec import PruneSpec
+from pca_ops.spec import PromoteSpec, PruneSpec
 from pca_ops.spec.arguments import Databases, Writing
 from pca_ops.threads import default_threads
 from pca_ops.warehouse.base import Warehouse
@@ -54,6 +54,8 @@ class Session:
                 self._take_turn(table)
                 self.stop_if_committed()
                 yield
+                if not self.rows_are_public:
+                    self.run.last_check()
         except PCAError as error:
             if not self.rows_are_public:
                 raise
@@ -148,7 +150,8 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
     destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
     registry = urls.get("registry_url", destination)
-    if not (isinstance(spec, Writing) or (isinstance(spec, PruneSpec) and warehouse.is_cluster(destination))):
+    looks_at_results = isinstance(spec, PruneSpec | PromoteSpec) and warehouse.is_cluster(destination)
+    if not (isinstance(spec, Writing) or looks_at_results):
         destination = registry
     source = urls["url"] if has_source else registry
     warehouse.check_roles(source, destination, registry, moves_rows=isinstance(spec, Writing))

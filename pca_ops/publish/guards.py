@@ -103,7 +103,7 @@ def _check_shape(target: Target, existing: Existing) -> None:
 
 
 def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None:
-    """A replace must not put nothing in place of something, nor by default delete another source's rows."""
+    """A replace must not put little or nothing in place of much, nor by default delete another source's rows."""
     run_ids = sa.select(target.clause().c[RUN_ID.name]).where(*target.scope())
     if n_rows == 0 and not target.allow_empty and target.db.values(run_ids.limit(1)):
         raise _refusal(
@@ -111,8 +111,6 @@ def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None
             f"the source has no rows{f' in the window {target.window}' if target.window else ''}, and replacing "
             "would delete the existing ones. Check the source, or set allow_empty if it is rightly empty.",
         )
-    if target.write_disposition:
-        return
     history = registry.select(
         "pca_runs",
         ["run_id", "source", "source_digest"],
@@ -120,14 +118,26 @@ def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None
         destination_table=target.table.name,
     )
     others = {row["run_id"]: row["source"] for row in history if row["source_digest"] != target.source_digest}
-    for run_id in target.db.values(run_ids.distinct()) if others else []:
-        if run_id in others:
-            raise _refusal(
-                target,
-                "a replace would delete rows that came from another source, query or parameters "
-                f"({others[run_id][:200]}). Set write_disposition to 'merge' to keep them or to 'replace' to delete "
-                "them, or give time_column to replace one window at a time.",
-            )
+    least_share = 0 if target.allow_empty else target.min_row_ratio
+    if not least_share and (target.write_disposition or not others):
+        return
+    counts = run_ids.add_columns(sa.func.count()).group_by(*run_ids.selected_columns)
+    deleted = {row[0]: row[1] for row in target.db.execute(counts)}
+    for run_id in [] if target.write_disposition else deleted.keys() & others.keys():
+        raise _refusal(
+            target,
+            "a replace would delete rows that came from another source, query or parameters "
+            f"({others[run_id][:200]}). Set write_disposition to 'merge' to keep them or to 'replace' to delete "
+            "them, or give time_column to replace one window at a time.",
+        )
+    ours = sum(count for run_id, count in deleted.items() if run_id not in others)
+    if ours and n_rows / ours < least_share:
+        raise _refusal(
+            target,
+            f"a replace would put {n_rows:,} rows in place of {ours:,} from the same source, fewer than "
+            f"min_row_ratio={least_share:g} allows. Check that the source is fully loaded, or set min_row_ratio=0 "
+            "if it has rightly shrunk.",
+        )
 
 
 def check_unique(target: Target, table: TableName, where: Sequence[sa.ColumnElement] = ()) -> None:

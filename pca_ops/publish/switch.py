@@ -60,12 +60,13 @@ class Publication:
             stage = draft.write(output, target.row_columns, {VERSION: self._version, RUN_ID: self._run_id})
             accept(output.totals)
             self._check(stage, output.n_rows)
+            window = target.window and target.time_column and target.time_column.on_its_clock(target.window)
             if self._kept and target.merging:
                 draft.merge(target.unique_by)
-            elif self._kept and target.window and target.time_column:
-                draft.replace_window(target.window, target.time_column.name)
+            elif self._kept and window and target.time_column:
+                draft.replace_window(window, target.time_column.name)
             else:
-                draft.replace_all(target.window)
+                draft.replace_all(window)
         except Exception:
             draft.discard()
             raise
@@ -110,9 +111,9 @@ class Publication:
         pending.end(registry, target.model_name, self._run_id)
 
 
-def cited_versions(registry: Registry, model_name: str, destination: Warehouse) -> set[int]:
+def cited_versions(registry: Registry, model_name: str, destination: Warehouse) -> dict[TableName, set[int]]:
     """The versions in the model's tables. A table out of sight may hold any that a run wrote to it."""
-    cited: set[int] = set()
+    cited: dict[TableName, set[int]] = {}
     for table, claim in runs.claims(registry, model_name=model_name).items():
         db = registry.db
         if claim.content == ELSEWHERE:
@@ -120,9 +121,11 @@ def cited_versions(registry: Registry, model_name: str, destination: Warehouse) 
             db, table = destination, TableName(schema, table.name)
             if label != db.label or not db.exists(table):
                 place = {"destination_schema": schema, "destination_table": table.name}
-                written = registry.select("pca_runs", ["model_version"], model_name=model_name, **place)
-                cited.update(row["model_version"] for row in written)
+                written = registry.select(
+                    "pca_runs", ["scored_version", "model_version"], model_name=model_name, **place
+                )
+                cited.setdefault(table, set()).update(row["scored_version"] or row["model_version"] for row in written)
                 continue
         if db.exists(table) and VERSION.name in db.describe_table(table).by_name:
-            cited.update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
+            cited.setdefault(table, set()).update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
     return cited

@@ -30,6 +30,7 @@ class Target:
     window: Window | None
     write_disposition: str | None
     allow_empty: bool
+    min_row_ratio: float
     source_digest: str
 
     @property

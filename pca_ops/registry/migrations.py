@@ -94,15 +94,33 @@ _FIRST = Migration(
 
 _SECOND = Migration(
     columns={
+        "pca_model_versions": _columns(standing="name"),
+        "pca_fit_stats": [
+            *_columns(limits="name", fitted_t2_limit="float", fitted_spe_limit="float"),
+            *_columns(held_out_rows="int", held_out_ratio="float"),
+        ],
         "pca_features": _columns(missing_share="float", transform="text"),
-        "pca_promotions": [*_VERSION, *_columns(previous_version="int", promoted_at="time", run_id="name")],
+        "pca_runs": _columns(scored_version="int", looked_ahead="bool", region="name", source_database="name"),
+        "_pca_destinations": _columns(database="text", computed_columns="text"),
+        "pca_promotions": [
+            *_columns(model_name="name", promotion="int", model_version="int"),
+            *_columns(previous_version="int", promoted_at="time", run_id="name"),
+        ],
+        "_pca_drift_baselines": [
+            *_GROUP,
+            *_columns(feature_index="int", span="int"),
+            *_columns(usual_level="float", usual_relation="float", usual_calm="float", usual_missing="float"),
+        ],
         "pca_drift_features": [
             *_columns(run_id="name"),
             *_GROUP,
             *_columns(feature="text", feature_index="int", test="name", ratio="float", allowed="float"),
         ],
     },
-    indexes=[("pca_promotions", ["model_name"]), ("pca_drift_features", ["model_name", "run_id"])],
+    indexes=[
+        ("_pca_drift_baselines", ["model_name", "model_version"]),
+        ("pca_drift_features", ["model_name", "run_id"]),
+    ],
 )
 
 MIGRATIONS = [_FIRST, _SECOND]  # format N is the first N of these

@@ -11,13 +11,15 @@ from pca_ops.run import Run
 from pca_ops.spec.values import instant
 from pca_ops.warehouse.schema import TableName
 
+_OF_THE_CALLER = ("dag_id", "task_id", "dag_run_id", "map_index", "region", "retry_key")
+
 
 def record(registry: Registry, result: Result, run: Run, source: str | None, source_digest: str | None) -> None:
     figures = result.as_dict()
     row = {column.name: figures[column.name] for column in columns_of("pca_runs") if column.name in figures}
     row |= {name: row[name] and instant(row[name]) for name in ("window_start", "window_end")}
     row |= {name: json.dumps(value, ensure_ascii=False) for name, value in row.items() if isinstance(value, list)}
-    row |= {name: getattr(run, name) for name in ("dag_id", "task_id", "dag_run_id", "map_index", "retry_key")}
+    row |= {name: getattr(run, name) for name in _OF_THE_CALLER}
     registry.insert_row(
         "pca_runs",
         **row,
@@ -52,7 +54,7 @@ def claims(registry: Registry, **equal: str) -> dict[TableName, Claim]:
         TableName(row.pop("table_schema"), row.pop("table_name")): Claim(
             **row | {"key_columns": json.loads(row["key_columns"])}
         )
-        for row in registry.select("_pca_destinations", **equal)
+        for row in registry.select("_pca_destinations", [c.name for c in columns_of("_pca_destinations", 1)], **equal)
     }
 
 

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from pca_ops.chunk import Chunk, Numbers, chunk_of
 from pca_ops.errors import PCAError, TransientError, UserError, listing
 from pca_ops.run import Run
-from pca_ops.warehouse import query
 from pca_ops.warehouse.rows import Rows, Stream, StreamedRows
 from pca_ops.warehouse.schema import TEMPORAL, Column, Kind, Relation, Selection, TableName
 from pca_ops.warehouse.sqltext import SQLText
@@ -66,6 +65,10 @@ class Warehouse(SQLText, ABC):
     def _is_transient(self, error: Exception) -> bool | None:
         """Whether trying again may cure this error; None if the driver didn't raise it."""
 
+    def identity(self) -> str:
+        """What tells this database from another with the same label, where the label isn't its address."""
+        return ""
+
     def execute(self, statement: str | sa.ClauseElement) -> Sequence[Sequence[Any]]:
         self.run.check()  # a cancel between two statements had nothing to interrupt
         with self.translating():
@@ -93,6 +96,7 @@ class Warehouse(SQLText, ABC):
 
     def _cause(self, error: Exception) -> str:
         text = re.split(r"\n\s*(?:LINE \d+:|QUERY:|CONTEXT:)", str(error))[0]  # these echo the query's values
+        text = self.masked(text)
         options = self.url.normalized_query
         secrets = [self.url.password, *(v for key in options if SECRET_OPTION.search(key) for v in options[key])]
         for secret in filter(None, secrets):
@@ -151,7 +155,7 @@ class Warehouse(SQLText, ABC):
     def _query_columns(self, sql: str) -> list[Column]: ...
 
     def describe_query(self, sql: str, parameters: Mapping[str, Any]) -> Relation:
-        bound = query.bind(sql, parameters, self.literal, self.backslash_escapes)
+        bound = self.bound(sql, parameters)
         with self.translating():
             columns = self._query_columns(bound)
         names = [column.name if self.names_have_case else column.name.casefold() for column in columns]

@@ -51,7 +51,7 @@ def test_eight_first_runs_on_one_table(db):
     assert sorted(result.model_version for result in results) == list(range(1, 9))
     last = max(results, key=lambda result: result.model_version)
     assert db.query("SELECT pca_run_id, count(*) FROM scores GROUP BY 1") == [(last.run_id, 200)]
-    assert db.query("SELECT current_version, version FROM pca_models, _pca_schema_version") == [(8, 1)]
+    assert db.query("SELECT current_version, version FROM pca_models, _pca_schema_version") == [(8, 2)]
 
 
 def test_eight_first_runs_on_different_windows(db):

@@ -82,6 +82,7 @@ class Generic(Warehouse):
         self.dialect = dialect = copy.copy(self._engine.dialect)  # as connected, so it knows the server
         dialect.paramstyle, dialect.positional = "named", False
         dialect.identifier_preparer = dialect.preparer(dialect)
+        self.sql_dialect = self.sql_dialect or self._engine.name
         self.backslash_escapes = getattr(dialect, "_backslash_escapes", False)
 
     def close(self) -> None:

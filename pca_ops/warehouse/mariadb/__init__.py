@@ -46,6 +46,7 @@ _FIELD_TYPES = {
 
 class MariaDB(Generic):
     name = "MariaDB"
+    sql_dialect = "mysql"
     has_locks = True
     runs_in_utc = True
     max_name_bytes = 64

@@ -41,6 +41,7 @@ _INTERRUPTED = "canceling statement|No space left|out of memory|deadlock|termina
 class PostgreSQL(Warehouse):
     name = "PostgreSQL"
     dialect = PGDialect(paramstyle="named")
+    sql_dialect = "postgres"
     max_columns = 950  # a row of doubles must fit an 8 kB page
     max_name_bytes = 63
     types: ClassVar = {
