@@ -1,9 +1,10 @@
 """How many cores to use, and how they are shared between our threads and those of BLAS."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,10 @@ from pca_ops.errors import ArgumentError
 T = TypeVar("T")
 
 MAX_DEFAULT_THREADS = 8  # past this the database is the limit, and each reader takes a connection
+
+_lock = threading.RLock()  # re-entrant, as the garbage collector may close an abandoned pass at any point
+_asked: list[int] = []  # by each caller now inside blas_threads
+_restore = ExitStack()
 
 
 def default_threads() -> int:
@@ -34,8 +39,23 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def blas_threads(count: int) -> AbstractContextManager:
-    return _controller().limit(limits=count, user_api="blas")
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """The setting is the whole process's, so overlapping callers share the lowest, and the last one out restores it."""
+    with _lock:
+        if not _asked:
+            _restore.enter_context(_controller().limit(limits=count, user_api="blas"))
+        _asked.append(count)
+        _controller().limit(limits=min(_asked), user_api="blas")
+    try:
+        yield
+    finally:
+        with _lock:
+            _asked.remove(count)
+            if _asked:
+                _controller().limit(limits=min(_asked), user_api="blas")
+            else:
+                _restore.close()
 
 
 def on_all_cores(work: Callable[[T], None], items: Sequence[T]) -> None:
