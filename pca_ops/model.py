@@ -44,6 +44,11 @@ class Model(Fitted):
         return self.layout.feature_names
 
     @property
+    def n_rows(self) -> int:
+        """The rows that it was fitted on, in all groups."""
+        return int(self.components.n_rows.sum())
+
+    @property
     def n_components(self) -> int:
         """With groups, the most that any keeps."""
         return int(self.components.n_components.max())

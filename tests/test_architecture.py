@@ -7,10 +7,15 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # From the top. A module may import from its own room and from those after it.
-ROOMS = (
-    "__main__ cli jobs report export publish registry warehouse "
-    "model in_memory steps core chunk threads spec text run errors result"
-)
+ROOMS = """
+    __main__ cli jobs report export publish registry warehouse
+
+    lifecycle model in_memory
+
+    steps core chunk threads spec
+
+    text run errors result
+"""
 DRIVERS = {"duckdb", "sqlite3", "psycopg", "pymysql", "pyspark", "adbc_driver_manager", "adbc_driver_postgresql"}
 MODULES = [path for path in sorted((ROOT / "pca_ops").rglob("*.py")) if path != ROOT / "pca_ops" / "__init__.py"]
 

@@ -83,7 +83,12 @@ def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[obje
 
 def _print_models(listed: dict[str, Any]) -> None:
     rows = [
-        (model["model_name"], model["current_version"] or "none", len(model["versions"]), model["last_fitted_at"])
+        (
+            model["model_name"],
+            f"{model['current_version'] or 'none'}{' (pinned)' if model['pinned'] else ''}",
+            len(model["versions"]),
+            model["last_fitted_at"],
+        )
         for model in listed["models"]
     ]
     if rows:

@@ -1,15 +1,20 @@
 """The jobs that apply a stored version to rows."""
 
 import logging
+from dataclasses import dataclass
+from typing import Any
 
 from pca_ops.errors import TransientError
 from pca_ops.jobs import plan as planning
-from pca_ops.jobs.modelling import model_figures
-from pca_ops.jobs.results import ResultsTable
+from pca_ops.jobs.choosing import Choice, choose, version_for
+from pca_ops.jobs.plan import Plan
+from pca_ops.jobs.results import ResultsTable, destination_name
 from pca_ops.jobs.session import Session, job
-from pca_ops.registry import models
+from pca_ops.jobs.version import NewVersion
 from pca_ops.result import Result
 from pca_ops.spec import ReconstructSpec, TransformSpec
+from pca_ops.spec.arguments import Writing
+from pca_ops.warehouse.rows import Output, Rows
 
 log = logging.getLogger("pca_ops")
 
@@ -28,19 +33,42 @@ def reconstruct(session: Session, spec: ReconstructSpec) -> Result:
     return _write_results(session, spec)
 
 
+@dataclass(frozen=True)
+class Scored:
+    """Rows that a stored version has been applied to, outside any lock, and that are ready to publish."""
+
+    choice: Choice
+    plan: Plan
+    table: ResultsTable
+    rows: Rows
+    output: Output
+
+    @classmethod
+    def read(cls, session: Session, spec: Writing) -> "Scored":
+        choice = choose(session, spec, destination_name(session, spec))
+        plan = planning.for_model(session, spec, choice.model)
+        table = ResultsTable(session, spec, plan, choice.model.n_components)
+        rows = plan.rows(session)
+        return cls(choice, plan, table, rows, rows.map(table.step(choice.model)))
+
+    def is_stale(self, session: Session) -> bool:
+        """Ask under the lock. Stale rows could overwrite the newer ones of a job that committed while we read."""
+        return version_for(session, self.plan.spec, self.table.name) != self.choice.model.version
+
+    def publish(self, new: NewVersion | None = None) -> dict[str, Any]:
+        """Write the rows, and return what a result says of them."""
+        written = self.table.publish(self.choice.model, self.output, new)
+        scored = {"scored_version": self.choice.model.version}
+        return self.plan.figures(self.output.totals) | self.choice.figures() | written | scored
+
+
 def _write_results(session: Session, spec: TransformSpec | ReconstructSpec) -> Result:
     for _ in range(MAX_RESTARTS):
-        model = models.load(session.registry, spec.model_name, spec.model_version)
-        plan = planning.for_model(session, spec, model)
-        table = ResultsTable(session, spec, plan, model.n_components)
-        rows = plan.rows(session)
-        output = rows.map(table.step(model))
-        with session.commit(table.name):
-            # Otherwise these rows could overwrite the newer ones of a job that committed while we read.
-            if models.require_version(session.registry, spec.model_name, spec.model_version) == model.version:
-                written = table.publish(model, output)
-                return session.record(**plan.figures(output.totals), **model_figures(model), **written)
-        rows.close()
+        scored = Scored.read(session, spec)
+        with session.commit(scored.table.name):
+            if not scored.is_stale(session):
+                return session.record(**scored.publish())
+        scored.rows.close()
         log.info("Another version became current while the rows were read. Starting again with it.")
     raise TransientError(
         f"The current version of {spec.model_name!r} keeps changing. Try again, or give model_version."

@@ -1,10 +1,14 @@
 """The jobs that make a new version."""
 
+from pca_ops.errors import TransientError
 from pca_ops.jobs import plan as planning
+from pca_ops.jobs.applying import Scored
+from pca_ops.jobs.choosing import Choice
 from pca_ops.jobs.modelling import read_for_fit
 from pca_ops.jobs.results import ResultsTable
 from pca_ops.jobs.session import Session, job
-from pca_ops.jobs.version import next_version
+from pca_ops.jobs.version import NewVersion, next_version
+from pca_ops.registry import promotions
 from pca_ops.result import Result
 from pca_ops.spec import FitSpec, FitTransformSpec
 
@@ -30,6 +34,22 @@ def fit_transform(session: Session, spec: FitTransformSpec) -> Result:
     read = read_for_fit(session, spec, plan, reread=True)
     with session.commit(table.name):
         new = next_version(session, spec, read)
-        output = read.rows.map(table.step(new.fit.for_own_rows))
-        written = table.publish(new.fit.model, output, new)
-        return session.record(**plan.figures(output.totals), **new.figures(), **written)
+        if not new.is_barred:
+            output = read.rows.map(table.step(new.fit.for_own_rows))
+            written = table.publish(new.model, output, new)
+            figures = plan.figures(output.totals) | Choice(new.model, spec.window).figures() | new.figures()
+            return session.record(**figures, **written, scored_version=new.model.version)
+    read.rows.close()
+    return _score_with_stored_version(session, spec, new)
+
+
+def _score_with_stored_version(session: Session, spec: FitTransformSpec, new: NewVersion) -> Result:
+    """A pin or a gate bars the new version. The one that scores may need other columns, so the source is read again."""
+    scored = Scored.read(session, spec)
+    with session.commit(scored.table.name):
+        if promotions.history(session.registry, spec.model_name) != new.history or scored.is_stale(session):
+            raise TransientError(
+                f"Another job changed model {spec.model_name!r} while this one read its rows. "
+                "Nothing was changed; run it again."
+            )
+        return session.record(**scored.publish(new) | new.figures())

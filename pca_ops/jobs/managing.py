@@ -3,9 +3,11 @@
 from typing import Any
 
 from pca_ops.jobs.session import Session, job
+from pca_ops.lifecycle import gates
+from pca_ops.lifecycle.history import Standing
 from pca_ops.model import Model
 from pca_ops.publish.switch import cited_versions
-from pca_ops.registry import models, windows
+from pca_ops.registry import models, promotions, windows
 from pca_ops.result import Result
 from pca_ops.spec import ListSpec, LoadSpec, PromoteSpec, PruneSpec
 
@@ -20,12 +22,14 @@ def load_model(session: Session, spec: LoadSpec) -> Model:
 def list_models(session: Session, spec: ListSpec) -> list[dict[str, Any]]:
     """Each model with its current version, its stored versions and the time of its last fit."""
     listed: dict[str, dict[str, Any]] = {
-        row["model_name"]: row | {"versions": []} for row in session.registry.select("pca_models")
+        row["model_name"]: row | {"pinned": False, "versions": []}
+        for row in session.registry.select("pca_models", ["model_name", "current_version"])
     }
-    history = session.registry.select("pca_model_versions", ["model_name", "model_version", "created_at"])
+    history = session.registry.select("pca_model_versions", ["model_name", "model_version", "created_at", "standing"])
     for row in sorted(history, key=lambda row: row["model_version"]):
         if model := listed.get(row["model_name"]):
             model["versions"].append(row["model_version"])
+            model["pinned"] |= row["standing"] == Standing.PINNED
             model["last_fitted_at"] = row["created_at"].isoformat(timespec="seconds")
     return [listed[name] for name in sorted(listed)]
 
@@ -33,11 +37,25 @@ def list_models(session: Session, spec: ListSpec) -> list[dict[str, Any]]:
 @job(PromoteSpec)
 def promote(session: Session, spec: PromoteSpec) -> Result:
     """Make a version the current one, also to roll back. Nothing is rescored."""
+    registry, name = session.registry, spec.model_name
     with session.commit():
-        version = models.require_version(session.registry, spec.model_name, spec.model_version)
-        previous = models.current_version(session.registry, spec.model_name)
-        models.set_current(session.registry, spec.model_name, version)
-        return session.record(model_version=version, promoted=True, previous_version=previous)
+        version = models.require_version(registry, name, spec.model_version)
+        history = promotions.history(registry, name)
+        if not spec.force:
+            gates.check_promotion(history, name, version)
+        promotions.promote(registry, name, version, session.run_id, pin=spec.pin)
+        undone, tables = history.undone_by(version), None
+        if undone:  # only then, as it reads every table of results
+            cited = cited_versions(registry, name, session.destination)
+            tables = sorted(str(table) for table, versions in cited.items() if versions - {version})
+        return session.record(
+            model_version=version,
+            promoted=True,
+            previous_version=history.current,
+            pinned=spec.pin,
+            rolled_back=undone,
+            tables_to_rescore=tables,
+        )
 
 
 @job(PruneSpec)

@@ -1,7 +1,7 @@
 """Every argument, once: its name, default, parser and help, in groups that jobs combine."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from pca_ops.errors import ArgumentError
@@ -15,6 +15,10 @@ class Window(NamedTuple):
 
     start: datetime
     end: datetime
+
+    @property
+    def length(self) -> timedelta:
+        return self.end - self.start
 
     def __str__(self) -> str:
         return f"{self.start.isoformat()}/{self.end.isoformat()}"
