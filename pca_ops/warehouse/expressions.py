@@ -1,11 +1,16 @@
 """The few expressions that differ between databases when a calculation is written out as SQL."""
 
+import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 from pca_ops.errors import UserError
 from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import TEMPORAL, Column, Kind
+from pca_ops.warehouse.schema import NUMERIC, TEMPORAL, Column, Kind
+
+_NEVER = "1 = 0"
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]{1,3})?")
 
 
 class Layer(NamedTuple):
@@ -51,10 +56,30 @@ class Expressions:
         if label is None:
             return f"{field} IS NULL"
         if column.kind is Kind.BOOLEAN:
-            return field if label in ("true", "1") else f"NOT {field}"
+            return {"true": field, "1": field, "false": f"NOT {field}", "0": f"NOT {field}"}.get(label, _NEVER)
+        if column.kind in NUMERIC and _NUMBER.fullmatch(label):  # by value: the column's type may have changed
+            return self._equals_number(column, Decimal(label))
         if column.kind is Kind.FLOAT:
-            return f"{self.double(column)} = {self._cast(self.db.literal(label))}"
+            return (
+                f"{self.double(column)} = {self._cast(self.db.literal(label))}" if label in ("inf", "-inf") else _NEVER
+            )
         return f"{field if column.kind in TEMPORAL else self.text(column)} = {self.db.literal(label)}"
+
+    def _equals_number(self, column: Column, number: Decimal) -> str:
+        if column.kind is Kind.FLOAT:
+            return f"{self.double(column)} = {self._cast(self.db.literal(str(number)))}"
+        whole, _, fraction = format(number, "f").partition(".")
+        fraction, scale = fraction.rstrip("0"), max(column.scale or 0, 0)
+        # A number that the column can't hold would be rounded to meet it, or overflow.
+        too_long = (
+            column.kind is Kind.DECIMAL and column.size and len(whole.lstrip("-0")) > column.size - (column.scale or 0)
+        )
+        if too_long or (column.size and len(fraction) > scale):
+            return _NEVER
+        return f"{self._exact(column)} = {whole}{'.' if fraction else ''}{fraction}"
+
+    def _exact(self, column: Column) -> str:
+        return self.db.field(column)
 
     def select(
         self, source: str, copied: Mapping[str, Column], layers: Sequence[Layer], final: Mapping[str, str]
@@ -83,9 +108,16 @@ class PostgreSQL(Expressions):
         through = "int" if column.kind is Kind.BOOLEAN else "numeric" if column.native == "money" else None
         return self._cast(f"{self.db.field(column)}::{through}") if through else super().double(column)
 
+    def _exact(self, column: Column) -> str:
+        return self.db.field(column) + ("::numeric" if column.native == "money" else "")
+
     def _item(self, column: Column, index: int) -> str:
         field = self.db.field(column)
-        return f"{field}[{index}]" if str(column.native).endswith("]") else f"({field}::real[])[{index}]"
+        if not str(column.native).endswith("]"):
+            return f"({field}::real[])[{index}]"
+        # An array may start at any index. One of several dimensions is read flat, which only its text allows.
+        flat = f"string_to_array(array_to_string({field}::float8[], ',', 'NaN'), ',')"
+        return f"COALESCE({field}[array_lower({field}, 1) + {index - 1}]::float8, ({flat})[{index}]::float8)"
 
 
 class SQLite(Expressions):
