@@ -17,6 +17,7 @@ from tests.support import databases, servers
 
 FIRST_DAY = datetime(2024, 1, 1)
 BATCH_VALUES = 5_000_000
+TEXT_LENGTH = 8000
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Table:
     db: str
     rows: int
     features: int
-    # mixed, uuid, composite, nulls, view, days, groups, weights, categories or array
+    # mixed, uuid, composite, nulls, view, days, groups, weights, categories, array, text or late_text
     variant: str = ""
     days: int = 100
 
@@ -42,8 +43,9 @@ class Table:
         random, p = np.random.default_rng(0), self.features
         n_factors = 100 if self.variant == "array" else 12
         mixing = random.normal(size=(n_factors, p)) * np.geomspace(1, 0.2, n_factors)[:, None]
-        for first in range(0, self.rows, BATCH_VALUES // p):
-            ids = np.arange(first, min(first + BATCH_VALUES // p, self.rows))
+        n_rows = BATCH_VALUES // (p + (TEXT_LENGTH // 8 if self.variant.endswith("text") else 0))
+        for first in range(0, self.rows, n_rows):
+            ids = np.arange(first, min(first + n_rows, self.rows))
             x = mixing.T @ random.normal(size=(n_factors, len(ids))) + random.random((p, len(ids))) + 10
             columns = {"id": ids, **self._extras(ids, random)}
             if self.variant == "nulls":
@@ -60,7 +62,15 @@ class Table:
         def levels(count):
             return pa.array([f"level {i}" for i in range(count)]).take(random.integers(count, size=len(ids)))
 
+        def texts(is_long):
+            """Random letters, which no database can compress much."""
+            ends = np.cumsum([0, *np.where(is_long, TEXT_LENGTH, 8)], dtype=np.int32)
+            letters = random.integers(ord("a"), ord("z") + 1, ends[-1], np.uint8)
+            return pa.StringArray.from_buffers(len(ids), pa.py_buffer(ends), pa.py_buffer(letters))
+
         makers = {
+            "text": lambda: {"note": texts(ids >= 0)},
+            "late_text": lambda: {"note": texts(ids >= self.rows // 2)},  # the first rows give no warning
             "composite": lambda: {"shop": levels(50)},
             "days": lambda: {"seen": np.datetime64(FIRST_DAY, "us") + ids * (86_400_000_000 * self.days // self.rows)},
             "groups": lambda: {"g": random.integers(min(2000, self.rows // 100), size=len(ids))},

@@ -82,6 +82,20 @@ def memory(warehouses, _):
         yield label(table).split(",")[0], *found, f"{found[1].megabytes / found[0].megabytes:.2f}×"
 
 
+def long_text(warehouses, _, kinds=("duckdb", "sqlite", "postgresql", "mariadb"), rows=100_000):
+    """Peak memory with a kept column of 8 kB a row. The largest case needs some 35 GB of disk."""
+    yield "Database", f"{rows:,} rows", "As many short rows first", f"{10 * rows:,} rows"
+    for db in kinds:
+        found = []
+        for table in (Table(db, rows, 5, "text"), Table(db, 2 * rows, 5, "late_text"), Table(db, 10 * rows, 5, "text")):
+            race = Race(warehouses, table, n_components=2, keep_columns="note")
+            found.append(f"{race.run('cli', 'fit_transform', 'by_cli').megabytes:,.0f} MB")
+            count = "SELECT count(*), sum(length(note)) FROM {}"
+            assert race.db.query(count.format("by_cli")) == race.db.query(count.format(table.name))
+            race.clear("by_cli", table.name)
+        yield label(table).split(",")[0], *found
+
+
 def rewrites(warehouses, repeats):
     yield "Table", "First write", "Replace", "Ratio"
     for table in (POSTGRES, DUCKDB, SQLITE):
@@ -261,6 +275,7 @@ SUITES = [
     rewrites,
     one_day,
     memory,
+    long_text,
     overheads,
     shapes,
     features,

@@ -71,9 +71,8 @@ def _vectors(name: str, lists: pa.Array, length: int, columns: Mapping[str, pa.A
             f"where {length} are expected. Correct the row, set its array to NULL, or filter it out in sql."
         )
     flat = lists.flatten()
-    if not pa.types.is_floating(flat.type):
-        flat = flat.cast(pa.float64(), safe=False)
-    present = flat.to_numpy(zero_copy_only=False).reshape(-1, length)
+    numbers = flat.to_numpy(zero_copy_only=False) if pa.types.is_floating(flat.type) else _scalars(name, flat)
+    present = numbers.reshape(-1, length)
     if not lists.null_count:
         return present
     rows = np.full((len(lists), length), np.nan, present.dtype)

@@ -14,7 +14,7 @@ ROOMS = """
 
     steps core chunk threads spec
 
-    text run errors result
+    batching text run errors result
 """
 DRIVERS = {"duckdb", "sqlite3", "psycopg", "pymysql", "pyspark", "adbc_driver_manager", "adbc_driver_postgresql"}
 MODULES = [path for path in sorted((ROOT / "pca_ops").rglob("*.py")) if path != ROOT / "pca_ops" / "__init__.py"]

@@ -1,15 +1,18 @@
 """A job's source: the relation and window that its arguments name, and how it is read and recorded."""
 
 from dataclasses import replace
+from datetime import UTC
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pca_ops.jobs.session import Session
 from pca_ops.spec.arguments import Reading
 from pca_ops.steps.layout import Layout
 from pca_ops.warehouse import query
 from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.clocks import offset_at
 from pca_ops.warehouse.lookup import existing_table
-from pca_ops.warehouse.schema import Selection
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
 CHUNK_VALUES = 1 << 19  # 4 MB of doubles
 
@@ -20,10 +23,27 @@ def rows_of(session: Session, spec: Reading) -> Selection:
         relation = db.describe_table(existing_table(db, spec.source_table, "source_table"))
     else:
         relation = db.describe_query(str(spec.sql), spec.parameters or {})
-    time_column = None
-    if spec.time_column:
-        time_column = db.as_time(relation, relation.column(spec.time_column, "time_column"), session.destination)
+    time_column = _time_column(session, relation, spec) if spec.time_column else None
     return Selection(relation=relation, time_column=time_column, window=spec.window)
+
+
+def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
+    """It carries its clock, so that the rows which are read and those which are replaced pass the same test."""
+    zone = ZoneInfo(spec.time_zone) if spec.time_zone else None
+    named = relation.column(str(spec.time_column), "time_column")
+    if not (spec.window and spec.window_start and spec.window_end):
+        return session.source.as_time(relation, named, session.destination)
+    start, end = spec.window
+    offsets = offset_at(start, zone or UTC), offset_at(end, zone or UTC)
+    column = session.source.as_time(relation, replace(named, offsets=offsets), session.destination)
+    if Kind.TIMESTAMPTZ in (column.kind, column.item):
+        return replace(column, offsets=named.offsets)
+    if Kind.DATE in (column.kind, column.item):
+        if spec.lookback:  # 90 days are 90 dates, though the clocks changed between
+            start += spec.lookback.exact
+        start_zone, end_zone = (zone or bound.tzinfo or UTC for bound in (spec.window_start, spec.window_end))
+        return replace(column, offsets=(offset_at(start, start_zone), offset_at(end, end_zone)))
+    return column
 
 
 def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:

@@ -17,13 +17,23 @@ from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse, chunk_from
+from pca_ops.warehouse.batches import resized
 from pca_ops.warehouse.generic.rows import to_arrow
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
 
+SAMPLE_ROWS = 1000
+
 _BACKTICKS = re.compile("bigquery|databricks|spark|mysql|mariadb", re.IGNORECASE)
 _BACKSLASHES = re.compile(f"{_BACKTICKS.pattern}|snowflake|clickhouse", re.IGNORECASE)
 _ARRAY_LENGTH = {"bigquery": "array_length", "snowflake": "array_size", "duckdb": "len"}
+_IDENTITY = {
+    "postgresql": "SELECT system_identifier::text FROM pg_control_system()",
+    "sqlite": "SELECT file FROM pragma_database_list WHERE name = 'main'",
+    "duckdb": "SELECT path FROM duckdb_databases() WHERE database_name = current_database()",
+    "snowflake": "SELECT CURRENT_ACCOUNT()",
+}
+_MAY_IDENTIFY_POSTGRESQL = "SELECT has_function_privilege('pg_control_system()', 'EXECUTE')"
 _MONEY = {"money": "numeric", "_money": "numeric[]"}  # PostgreSQL's driver would give it as whole cents
 _OPAQUE = "opaque"  # bytes in the database's own format
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")
@@ -75,6 +85,15 @@ class ADBC(Warehouse):
         with suppress(adbc.Error):  # not every driver can say
             return getattr(self._connection, f"adbc_current_{what}")
         return None
+
+    def identity(self) -> str:
+        """Where the vendor can say. We never see the connection's address."""
+        vendor = self._vendor.lower()
+        with suppress(UserError):
+            # Ask first: a refusal would abort the transaction.
+            if vendor in _IDENTITY and (vendor != "postgresql" or self.values(_MAY_IDENTIFY_POSTGRESQL)[0]):
+                return str(self.values(_IDENTITY[vendor])[0] or "")
+        return ""
 
     def close(self) -> None:
         if self._connection is not None:
@@ -144,8 +163,13 @@ class ADBC(Warehouse):
         with self.translating():
             return Relation(self.ref(table), self._query_columns(f"SELECT * FROM {self.ref(table)}"), table)
 
+    @property
+    def _guesses_types(self) -> bool:
+        """SQLite's driver goes by the first rows: with none, all are integers. Among text, a double keeps 7 digits."""
+        return self._vendor == "SQLite"
+
     def _query_columns(self, sql: str) -> list[Column]:
-        with self._query(f"SELECT * FROM ({sql}) src LIMIT 0") as reader:
+        with self._query(f"SELECT * FROM ({sql}) src LIMIT {SAMPLE_ROWS if self._guesses_types else 0}") as reader:
             return [self._typed(field) for field in reader.schema]
 
     def _typed(self, field: pa.Field) -> Column:
@@ -170,15 +194,26 @@ class ADBC(Warehouse):
 
     def _expression(self, column: Column) -> str:
         native = str(column.native)
-        cast = "VARCHAR" if native.startswith(_OPAQUE) else _MONEY.get(native)
+        as_text = native.startswith(_OPAQUE) or (self._guesses_types and column.kind is Kind.TEXT)
+        cast = "VARCHAR" if as_text else _MONEY.get(native)
         return f"CAST({self.field(column)} AS {cast})" if cast else self.field(column)
 
     @contextmanager
     def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
-        columns, size = [*selection.carried, *selection.loose, *selection.plain], selection.chunk_rows
+        columns = [*selection.carried, *selection.loose, *selection.plain]
         with self._query(self.select(map(self._expression, columns), selection)) as reader:
-            slices = (batch.slice(first, size) for batch in reader for first in range(0, len(batch), size))
-            yield [(partial(_chunk, selection, each) for each in slices)]
+            batches = (self._as_described(columns, batch) for batch in reader)
+            yield [(partial(_chunk, selection, batch) for batch in resized(batches, selection))]
+
+    def _as_described(self, columns: Sequence[Column], batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = [_stored(array) for array in batch.columns]
+        for column, field in zip(columns, batch.schema, strict=True) if self._guesses_types else ():
+            if column.kind in NUMERIC and self._typed(field).kind not in NUMERIC:
+                raise UserError(
+                    f"Column {column.name!r} mixes numbers and text, and the driver would round the numbers. "
+                    "Cast it in sql, or read the file by its sqlite:/// URL."
+                )
+        return pa.record_batch(arrays, batch.schema.names)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         raise _only_a_source()
@@ -189,16 +224,20 @@ def _only_a_source() -> UserError:
 
 
 def _chunk(selection: Selection, batch: pa.RecordBatch) -> Chunk:
-    arrays = (_stored(array) for array in batch.columns)
+    arrays = iter(batch.columns)
     carried = [_carried(column, next(arrays)) for column in selection.carried]
     loose = [next(arrays) for _ in selection.loose]
     return chunk_from(selection, list(arrays), loose, carried)
 
 
 def _stored(array: pa.Array) -> pa.Array:
+    """In a layout whose slices can be measured and joined."""
     if isinstance(array, pa.OpaqueArray):
         return array.storage
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if plain.type == pa.binary_view():
+        return plain.cast(pa.large_binary())
+    return plain.cast(pa.large_string()) if plain.type == pa.string_view() else plain
 
 
 def _carried(column: Column, array: pa.Array) -> pa.Array:

@@ -19,11 +19,13 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse, chunk_from_batch, type_sizes
+from pca_ops.warehouse.batches import resized
 from pca_ops.warehouse.rows import Rows, Stream
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
 
 MEMORY_MB = 400  # left alone, DuckDB caches up to 80% of the machine's memory
 SCAN_MEMORY_MB = 128  # for a plain table: reusing few buffers is quicker than filling new ones
+VECTOR_ROWS = 2048  # what DuckDB makes at a time, however long the rows are
 MEMORY_MB_PER_COLUMN = 0.6  # each thread pins a block of every column that it scans
 
 _KINDS: dict[str, tuple[Kind, int | None]] = {
@@ -231,8 +233,9 @@ class DuckDB(Warehouse):
         relation = self._connection.sql(self.select(expressions, selection))  # execute() would hold every row
         is_table = selection.relation.estimated_rows is not None
         self._tune("memory_limit", f"{max(SCAN_MEMORY_MB if is_table else MEMORY_MB, self._scan_mb):.0f}MB")
-        with relation.to_arrow_reader(selection.chunk_rows) as reader:
-            yield [(partial(chunk_from_batch, selection, batch) for batch in reader)]
+        n_rows = min(selection.chunk_rows, VECTOR_ROWS) if selection.n_unbounded else selection.chunk_rows
+        with relation.to_arrow_reader(n_rows) as reader:
+            yield [(partial(chunk_from_batch, selection, batch) for batch in resized(reader, selection))]
         self._tune("memory_limit", f"{max(MEMORY_MB, self._scan_mb):.0f}MB")
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:

@@ -70,7 +70,7 @@ def _only_hints(gap: str) -> str:
     return gap if hints == comments else f" {' '.join(hints)} "
 
 
-def with_values(parts: Iterable[Part], parameters: Mapping[str, Any], literal: Callable[[Any], str]) -> str:
+def bind(parts: Iterable[Part], parameters: Mapping[str, Any], literal: Callable[[Any], str]) -> str:
     """The query with each `:name` replaced by its value as a literal. A list fills an IN."""
     texts: list[str] = []
     ended = False
@@ -135,7 +135,3 @@ def _replace_from_start(message: str, value: str, name: str) -> str:
         shared = sum(takewhile(bool, map(eq, message[start:], value)))
         done, message = done + message[:start] + name, message[start + shared :]
     return done + message
-
-
-def bind(sql: str, parameters: Mapping[str, Any], literal: Callable[[Any], str], backslash_escapes: bool) -> str:
-    return with_values(split(sql, "", backslash_escapes), parameters, literal)

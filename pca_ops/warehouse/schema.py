@@ -31,6 +31,7 @@ NUMERIC = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL})
 TEMPORAL = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
 # Copied as their text, which the database parses back to the same value. Arrow would change some.
 CARRIED_AS_TEXT = frozenset({Kind.DECIMAL, Kind.UUID, Kind.ARRAY, Kind.OTHER})
+UNBOUNDED = frozenset({Kind.TEXT, Kind.BINARY, Kind.ARRAY, Kind.OTHER})  # one value may take megabytes
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Column:
     # length. None is no bound.
     size: int | None = None
     scale: int | None = None  # a decimal's digits after the point
-    item: Kind | None = None  # what an array holds, or text in a table whose types tell nothing
+    item: Kind | None = None  # what an array holds, or a column whose type tells too little
     native: str | None = None  # the type in `origin`'s own words
     origin: str | None = None  # the kind of database that described it
     # Of a time with no zone: how far its clock is ahead of UTC at the start of the job's window, and at the end.
@@ -108,6 +109,11 @@ class Selection:
     @property
     def width(self) -> int:
         return sum(column.size or 1 if column.kind is Kind.ARRAY else 1 for column in self.numbers)
+
+    @property
+    def n_unbounded(self) -> int:
+        """How many of the first columns to measure, to cover every carried one that may be long."""
+        return max((place + 1 for place, c in enumerate(self.carried) if c.kind in UNBOUNDED), default=0)
 
     @property
     def plain(self) -> list[Column]:

@@ -30,7 +30,7 @@ class SQLText:
     def bound(self, sql: str, parameters: Mapping[str, Any]) -> str:
         """A user's query with its values in place. From now on, `masked` hides them."""
         self._parameters = {**self._parameters, **parameters}
-        return query.with_values(self.query_parts(sql), parameters, self.literal)
+        return query.bind(self.query_parts(sql), parameters, self.literal)
 
     def masked(self, message: str) -> str:
         return query.without_values(message, self._parameters, self.literal)

@@ -59,7 +59,13 @@ def test_kept_columns_of_odd_types_keep_their_values(pg, duck, run):
 def test_a_window_is_in_utc_whatever_the_servers_zone(pg, duck, run, kind):
     pg.put("source", oracle.table(72).assign(at=pd.date_range("2026-01-01", periods=72, freq="h")))
     pg.execute(f"ALTER TABLE source ALTER at TYPE {kind}")
-    run("fit_transform", time_column="at", window_start="2026-01-02T01:00+01:00", window_end="2026-01-03")
+    run(
+        "fit_transform",
+        time_column="at",
+        window_start="2026-01-02T01:00+01:00",
+        window_end="2026-01-03",
+        time_zone="UTC",
+    )
     assert duck.query("SELECT min(id), max(id) FROM scores") == [(24, 47)]
 
 

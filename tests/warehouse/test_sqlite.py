@@ -132,7 +132,7 @@ def test_a_window_scans_neither_an_indexed_source_nor_the_scores(lite, monkeypat
     plans, start = [], sqlite.SQLite._start
 
     def explained(db, sql):
-        if "pca_microseconds" in sql:
+        if "pca_within" in sql:
             plans.extend(step[-1] for step in start(db, f"EXPLAIN QUERY PLAN {sql}"))
         return start(db, sql)
 
@@ -145,7 +145,7 @@ def test_a_window_scans_neither_an_indexed_source_nor_the_scores(lite, monkeypat
 def test_a_window_parses_only_the_times_near_it(lite, monkeypatch):
     lite.put("source", oracle.table().assign(seen=pd.date_range("2024-01-01", periods=200)))
     lite.execute("CREATE INDEX by_time ON source (seen)")
-    parsed, parse = set(), scan.Functions._microseconds
-    monkeypatch.setattr(scan.Functions, "_microseconds", lambda *given: parsed.add(given[-1]) or parse(*given))
+    parsed, parse = set(), scan.Functions._within
+    monkeypatch.setattr(scan.Functions, "_within", lambda *given: parsed.add(given[-1]) or parse(*given))
     assert lite.run("fit", time_column="seen", window_start="2024-03-01", window_end="2024-03-06").rows_read == 5
     assert 5 <= len(parsed) < 10

@@ -66,11 +66,12 @@ def test_timestamps_to_the_microsecond(db):
         assert rescored(db, offset(5.75)(START + TICK), offset(-3)(END + TICK)) == [2, 3, 4]
 
 
-def test_a_date_is_its_midnight_in_utc(db):
+def test_a_date_is_its_midnight_at_the_bounds_offset(db):
     create(db, "date", ["2024-03-30", "2024-03-31", "2024-04-01"])
     assert rescored(db, START, END) == [1]
     assert rescored(db, START + TICK, END + TICK) == [2]
-    assert rescored(db, "2024-03-31T00:00+02:00", "2024-04-01T00:00-02:00") == [1, 2]
+    assert rescored(db, "2024-03-31T00:00+02:00", "2024-04-01T00:00-02:00") == [1]
+    assert rescored(db, "2024-03-31T00:00+02:00", "2024-04-01T00:00-02:00", time_zone="UTC") == [1, 2]
 
 
 def test_the_ends_of_the_calendar_make_an_open_window(db):

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -9,27 +11,32 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
+from pca_ops.batching import row_batches
 from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
+from pca_ops.text import number_from_text
 from pca_ops.warehouse.base import Warehouse, chunk_from
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import TEMPORAL, Column, Kind, Selection, TableName
 from pca_ops.warehouse.times import in_microseconds
 
-_ARROW = {
-    Kind.INTEGER: pa.int64(),
-    Kind.FLOAT: pa.float64(),
-    Kind.DATE: pa.date32(),
-    Kind.TIMESTAMP: pa.timestamp("us"),
-    Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
-    Kind.BINARY: pa.binary(),
+_TYPES = {
+    Kind.INTEGER: (int, pa.int64()),
+    Kind.FLOAT: (float, pa.float64()),
+    Kind.DATE: (date, pa.date32()),
+    Kind.TIMESTAMP: (datetime, pa.timestamp("us")),
+    Kind.TIMESTAMPTZ: (datetime, pa.timestamp("us", "UTC")),
+    Kind.BINARY: (bytes, pa.binary()),
 }
+_NUMBERS = {float, int, bool, Decimal, type(None)}
 
 
 def stream(db: Warehouse, connection: sa.Connection, selection: Selection) -> Stream:
     sql = db.select(map(db.field, [*selection.carried, *selection.loose, *selection.plain]), selection)
-    for rows in run(connection, sql, stream_results=True).partitions(selection.chunk_rows):
+    result = run(connection, sql, stream_results=True)
+    for rows in row_batches(result.fetchmany, selection.chunk_rows, selection.n_unbounded):
         yield partial(_chunk, selection, rows)
 
 
@@ -58,18 +65,31 @@ def run(connection: sa.Connection, sql: str, **options: Any) -> Any:
 
 def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
     if column.kind is Kind.BOOLEAN:
-        flags = [None if value is None else int(value) for value in values]
-        if odd := set(flags) - {None, 0, 1}:
-            raise UserError(f"Boolean column {column.name!r} holds {odd.pop()}. Cast it to an integer in sql.")
-        return pa.array(flags, pa.int8()).cast(pa.bool_())
+        if odd := set(values) - {None, 0, 1}:
+            raise UserError(f"Boolean column {column.name!r} holds {odd.pop()!r}. Cast it to an integer in sql.")
+        return pa.array([None if value is None else bool(value) for value in values], pa.bool_())
     if column.kind in TEMPORAL and (texts := [value for value in values if isinstance(value, str)]):
         raise UserError(  # a driver leaves what it can't parse as text
             f"Column {column.name!r} holds {texts[0]!r}, which is no date. Correct it, or make it NULL in sql."
         )
-    if column.kind in _ARROW:
-        return pa.array(values, _ARROW[column.kind])
+    if column.kind in _TYPES:
+        return _exactly(column, values)
     return pa.array(
         [value if value is None or isinstance(value, str) else _text(value) for value in values], pa.string()
+    )
+
+
+def _exactly(column: Column, values: Sequence[Any]) -> pa.Array:
+    """A query's types are told by its first values. Arrow would cut a later 1.5 to 1, or a time to its date."""
+    python, arrow = _TYPES[column.kind]
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values, arrow)
+        if set(map(type, values)) <= {python, type(None)} or array.to_pylist() == list(values):
+            return array
+    odd = next((v for v in values if v is not None and type(v) is not python), None) or max(filter(None, values))
+    raise UserError(
+        f"Column {column.name!r} holds {repr(odd)[:60]} among its {column.kind.name.lower()} values, so it can't be "
+        "copied as one type. Cast it in sql."
     )
 
 
@@ -83,4 +103,11 @@ def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
     cells = iter(zip(*rows, strict=True))
     carried = [to_arrow(column, next(cells)) for column in selection.carried]
     loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    return chunk_from(selection, np.array(list(cells), float).reshape(-1, len(rows)), loose, carried)
+    plain = [_doubles(column, next(cells)) for column in selection.plain]
+    return chunk_from(selection, plain, loose, carried)
+
+
+def _doubles(column: Column, values: Sequence[Any]) -> NDArray:
+    if not set(map(type, values)) <= _NUMBERS:  # NumPy would read the text 1_0 as 10, and a date as its day number
+        values = [v if type(v) in _NUMBERS else number_from_text(column.name, str(v)) for v in values]
+    return np.array(values, float)

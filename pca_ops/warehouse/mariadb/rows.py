@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
 
+from pca_ops.batching import row_batches
 from pca_ops.chunk import Chunk
 from pca_ops.warehouse.base import Warehouse, chunk_from
 from pca_ops.warehouse.generic.rows import to_arrow
@@ -31,7 +32,7 @@ def stream(db: Warehouse, connection: sa.Connection, selection: Selection) -> St
         expressions.append(f"ST_AsWKB(LineString({', '.join(points)}))")
     cursor = connection.connection.driver_connection.cursor(_Stream)
     cursor.execute(db.select(expressions, selection))
-    while rows := cursor.fetchmany(selection.chunk_rows):
+    for rows in row_batches(cursor.fetchmany, selection.chunk_rows, selection.n_unbounded):
         yield partial(_chunk, selection, rows)
 
 

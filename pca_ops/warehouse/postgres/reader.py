@@ -31,15 +31,24 @@ class Reader:
     def cancel(self) -> None:
         self._connection.cancel()
 
+    def values(self, sql: str) -> list[Any]:
+        """The first column of a small result."""
+        with adbc.AdbcStatement(self._connection) as statement:
+            statement.set_sql_query(sql)
+            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
+                return reader.read_all()[0].to_pylist()
+
     def stream(self, sql: str, selection: Selection) -> Iterator[Any]:
-        statement = self._resources.enter_context(adbc.AdbcStatement(self._connection))
+        query = self._resources.enter_context(ExitStack())  # closed once drained, or else with the connection
+        statement = query.enter_context(adbc.AdbcStatement(self._connection))
         row_bytes = 9 * selection.width + 16 * len(selection.carried) + 30
         statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(selection.chunk_rows * row_bytes)})
         statement.set_sql_query(sql)
-        reader = self._resources.enter_context(pa.RecordBatchReader.from_stream(statement.execute_query()[0]))
+        reader = query.enter_context(pa.RecordBatchReader.from_stream(statement.execute_query()[0]))
         for batch in reader:
             if batch.num_rows:
-                yield partial(_chunk, selection, batch)
+                yield partial(chunk_of_batch, selection, batch)
+        query.close()
 
 
 def expressions(db: Warehouse, selection: Selection) -> list[str]:
@@ -72,11 +81,10 @@ def _carried(field: str, column: Column) -> str:
     return f"{field}::{column.native}"  # sheds a domain
 
 
-def _chunk(selection: Selection, batch: pa.RecordBatch) -> Chunk:
+def chunk_of_batch(selection: Selection, batch: pa.RecordBatch) -> Chunk:
+    """From the columns that `expressions` selects."""
     arrays = iter(batch.columns)
-    carried = [
-        wire.unpack_times(next(arrays), c.kind) if c.kind in TEMPORAL else next(arrays) for c in selection.carried
-    ]
+    carried = [wire.unpack_times(next(arrays), c) if c.kind in TEMPORAL else next(arrays) for c in selection.carried]
     loose = [wire.unpack_lists(next(arrays), c) if c.kind is Kind.ARRAY else next(arrays) for c in selection.loose]
     width = len(selection.plain)
     plain = wire.unpack(next(arrays), width) if width else np.empty((0, batch.num_rows))

@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pca_ops.chunk import bitmap, nullable
+from pca_ops.errors import UserError
 from pca_ops.warehouse.schema import Column, Kind
 
 COPY_START = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 COPY_END = b"\xff\xff"
 
 _ARRAY_HEADER = 20  # dimensions, flags, item type, length and lower bound
+_DIMENSION_BYTES = 8  # the last two of those, for each dimension
 _VECTOR_HEADER = 4
 _FLOAT8_OID = 701
 _TIMES: dict[Kind, tuple[pa.DataType, np.integer]] = {  # Arrow's type, and the distance from its epoch to PostgreSQL's
@@ -49,38 +51,49 @@ def unpack(cells: pa.Array, width: int) -> NDArray:
 
 
 def unpack_lists(cells: pa.Array, column: Column) -> pa.Array:
-    """Lists from the binary form of vectors, or of float arrays that hold no NULL."""
-    single = is_vector(column) or column.native == "real[]"
-    item = np.dtype(">f4" if single else ">f8")
-    header, prefix = (_VECTOR_HEADER, 0) if is_vector(column) else (_ARRAY_HEADER, 4)
-    stride = prefix + item.itemsize
-    sizes, data = _cell_bytes(cells)
+    """Lists from the binary form of vectors, or of float arrays that hold no NULL. Nested arrays come flat."""
+    item = np.dtype(">f4" if is_vector(column) or column.native == "real[]" else ">f8")
     valid = cells.is_valid().to_numpy(zero_copy_only=False)
-    lengths = np.maximum(sizes - header, 0) // stride
-    if (sizes[valid] == header + stride * (column.size or 0)).all() and valid.any():
-        shape = (int(valid.sum()), column.size or 0)
-        flat = np.ndarray(shape, item, data, header + prefix, (header + stride * shape[1], stride))
-        items = flat.astype(item.newbyteorder("=")).ravel()
-    else:  # some row has the wrong length, which the caller reports; or every row is NULL
-        items = np.zeros(lengths.sum(), np.float32)
+    sizes, data = _cell_bytes(cells)
+    starts, sizes = (sizes.cumsum() - sizes)[valid], sizes[valid]
+    if is_vector(column):
+        prefix, headers = 0, np.full(len(starts), _VECTOR_HEADER)
+    else:  # an array opens with its number of dimensions, which is at most 6, and each item with its size
+        prefix, headers = 4, _ARRAY_HEADER + _DIMENSION_BYTES * (data[starts + 3].astype(int) - 1)
+    stride = prefix + item.itemsize
+    lengths = np.zeros(len(cells), np.int32)
+    lengths[valid] = (sizes - headers) // stride
+    if len(sizes) and np.ptp(sizes) == np.ptp(headers) == 0 and lengths.any():  # as nearly always: one shape
+        values = np.ndarray((len(sizes), lengths.max()), item, data, headers[0] + prefix, (sizes[0], stride))
+    else:
+        bodies = [
+            data[start + header : start + size] for start, header, size in zip(starts, headers, sizes, strict=True)
+        ]
+        values = np.concatenate([data[:0], *bodies]).reshape(-1, stride)[:, prefix:].copy().view(item)
+    items = nullable(values.astype(item.newbyteorder("=")).ravel())
     offsets = pa.py_buffer(np.concatenate([[0], lengths.cumsum()]).astype(np.int32))
-    list_type = pa.list_(pa.from_numpy_dtype(items.dtype))
-    return pa.Array.from_buffers(list_type, len(cells), [bitmap(valid), offsets], children=[nullable(items)])
+    return pa.Array.from_buffers(pa.list_(items.type), len(cells), [bitmap(valid), offsets], children=[items])
 
 
-def unpack_times(cells: pa.Array, kind: Kind) -> pa.Array:
+def unpack_times(cells: pa.Array, column: Column) -> pa.Array:
     """Dates or timestamps from their binary form. The driver's own decoding fails on 'infinity'."""
-    arrow_type, shift = _TIMES[kind]
+    arrow_type, shift = _TIMES[column.kind]
     valid = cells.is_valid().to_numpy(zero_copy_only=False)
     ticks = np.zeros(len(cells), shift.dtype)
     ticks[valid] = _cell_bytes(cells)[1].view(shift.dtype.newbyteorder(">"))
-    return nullable(_shifted(ticks, shift, -np.iinfo(shift.dtype).max), valid).view(arrow_type)
+    return nullable(_shifted(column, ticks, shift, -np.iinfo(shift.dtype).max), valid).view(arrow_type)
 
 
-def _shifted(ticks: NDArray, by: np.integer, earliest: int) -> NDArray:
+def _shifted(column: Column, ticks: NDArray, by: np.integer, earliest: int) -> NDArray:
     """`earliest` stands for '-infinity', which PostgreSQL puts one tick before DuckDB does."""
     endless = np.iinfo(ticks.dtype).max
-    return np.where(ticks == endless, ticks, np.where(ticks <= -endless, earliest, ticks + by))
+    finite = (-endless < ticks) & (ticks < endless)
+    if (finite & (ticks >= endless - by if by > 0 else ticks <= -endless - by)).any():  # it would wrap around
+        raise UserError(
+            f"Column {column.name!r} holds a time some 290,000 years away, which can't be copied. "
+            "If it stands for 'never' or 'always', make it NULL or 'infinity' in sql."
+        )
+    return np.where(finite, ticks + by, np.where(ticks > 0, ticks, earliest))
 
 
 def _cell_bytes(cells: pa.Array) -> tuple[NDArray, NDArray]:
@@ -135,8 +148,8 @@ def _fixed_width(array: pa.Array, target: Column) -> NDArray:
         return _lists(array, target)
     if target.kind in _TIMES:
         arrow_type, shift = _TIMES[target.kind]
-        ticks = _numbers(array.cast(arrow_type), shift.dtype)
-        return _shifted(ticks, -shift, np.iinfo(shift.dtype).min).astype(shift.dtype.newbyteorder(">"))
+        ticks = array.cast(arrow_type).view(pa.from_numpy_dtype(shift.dtype)).fill_null(0).to_numpy()
+        return _shifted(target, ticks, -shift, np.iinfo(shift.dtype).min).astype(shift.dtype.newbyteorder(">"))
     if target.kind is Kind.BOOLEAN:
         return _numbers(array.cast(pa.bool_()).cast(pa.int8()), np.dtype(np.int8))
     dtype = np.dtype(f"{'i' if target.kind is Kind.INTEGER else 'f'}{target.size}")

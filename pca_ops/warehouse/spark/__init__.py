@@ -19,6 +19,7 @@ with warnings.catch_warnings():
     from pyspark.sql.connect.client.retries import DefaultPolicy
     from pyspark.sql.connect.session import SparkSession
 
+from pca_ops.batching import TEXT_BYTES
 from pca_ops.errors import UserError
 from pca_ops.spec.arguments import Window
 from pca_ops.warehouse.base import Warehouse, type_sizes
@@ -194,6 +195,8 @@ class Spark(Warehouse):
                 shipping.ship(self.spark)
                 self._shipped = True
             self.spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", selection.chunk_rows)
+            most_bytes = TEXT_BYTES + selection.chunk_rows * 9 * (selection.width + len(selection.carried))
+            self.spark.conf.set("spark.sql.execution.arrow.maxBytesPerBatch", min(most_bytes, 2**31 - 1))
             return SparkRows(self, selection, frame_of(self, selection))
 
     def read(self, selection: Selection, threads: int) -> AbstractContextManager[list[Stream]]:

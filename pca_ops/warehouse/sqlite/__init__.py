@@ -26,6 +26,7 @@ from pca_ops.warehouse.sqlite.readers import Reader
 from pca_ops.warehouse.sqltext import days_after, ranges
 
 SAMPLE_ROWS = 1000
+SAMPLE_LENGTH = 100  # of a value: enough to tell its kind
 VALUES_PER_READER = 1_000_000  # fewer aren't worth another process
 VALUES_PER_INSERT = 2000
 
@@ -116,20 +117,26 @@ class SQLite(Warehouse):
             spans[1:] = [["< '1900-'"], ["> '2200-'"], [f">= '{last.year}.!'", f"<= '{last.year}z'"]]
         # Unless told that each span is narrow, the planner would scan the table.
         near = " OR ".join(" AND ".join(f"likelihood({field} {test}, 0.001)" for test in span) for span in spans)
-        start, end = (scan.microseconds(column.name, bound.isoformat()) for bound in window)
-        instant = f"pca_microseconds({self.literal(column.name)}, {field})"
-        return f"CASE WHEN {near} THEN {instant} END BETWEEN {start} AND {(end or 0) - 1}" + f" AND ({near})" * indexed
+        bounds = (scan.microseconds(column.name, b.isoformat()) for b in [*window, *column.on_its_clock(window)])
+        inside = f"pca_within({self.literal(column.name)}, {field}, {', '.join(map(str, bounds))})"
+        return f"CASE WHEN {near} THEN {inside} END" + f" AND ({near})" * indexed
 
     def _source_window(self, relation: Relation, column: Column, window: Window) -> str:
         indexed = relation.table is not None and any(i[0] == column.name for i in self.indexes(relation.table))
         return self.within(self.field(column), column, window, indexed=indexed)
 
     def as_time(self, relation: Relation, column: Column, destination: Warehouse) -> Column:
-        sample = Selection(relation=relation, limit=SAMPLE_ROWS)
-        for value in self.values(self.select([self.field(column)], sample)):
-            scan.microseconds(column.name, value)
+        """Times are text here, so the first values tell whether they are dates, and whether they have a zone."""
+        field = self.field(column)
+        sample = Selection(relation=relation, filters=[f"{field} <> ''"], limit=SAMPLE_ROWS)
+        texts = [text for text in self.values(self.select([field], sample)) if text not in scan.ENDLESS]
+        zoned = [scan.moment(column.name, text).tzinfo is not None for text in texts]
+        are_dates = all(len(text.rstrip()) == 10 for text in texts) if texts else str(column.native).upper() == "DATE"
+        column = replace(column, item=Kind.DATE if are_dates else None)
         if isinstance(destination, SQLite):
             return replace(column, kind=Kind.TEXT)
+        if any(column.offsets) and texts and all(zoned):  # they arrive in UTC, whatever time_zone says
+            column = replace(column, item=Kind.TIMESTAMPTZ)
         return replace(column, kind=Kind.TIMESTAMP, size=6)
 
     def schemas(self) -> list[str]:
@@ -172,7 +179,11 @@ class SQLite(Warehouse):
     def _samples(self, table: str, columns: Sequence[Column]) -> dict[Column, list[Any]]:
         """Each column's values in the first rows, less the NULL and the blank."""
         sample = Selection(relation=Relation(self.quote(table), columns), limit=SAMPLE_ROWS)
-        rows = self.execute(self.select(map(self.field, columns), sample)) if columns else []
+        starts = (
+            f"iif(typeof({field}) IN ('text', 'blob'), substr({field}, 1, {SAMPLE_LENGTH}), {field})"
+            for field in map(self.field, columns)
+        )
+        rows = self.execute(self.select(starts, sample)) if columns else []
         return {
             c: [row[i] for row in rows if row[i] is not None and str(row[i]).strip()] for i, c in enumerate(columns)
         }
@@ -198,6 +209,10 @@ class SQLite(Warehouse):
         )
         return self._referenced_by(children) if deleting else None
 
+    def view_definition(self, view: TableName) -> str | None:
+        found = self.values(f"SELECT sql FROM sqlite_master WHERE type = 'view' AND name = {self.literal(view.name)}")
+        return next(iter(found), None)
+
     def create_view(self, view: TableName, select: str, *, replace: bool = False) -> None:
         if replace:
             self.execute(f"DROP VIEW IF EXISTS {self.ref(view)}")
@@ -205,7 +220,8 @@ class SQLite(Warehouse):
 
     @contextmanager
     def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
-        numbers, shape = [column.name for column in selection.numbers], (len(selection.carried), selection.chunk_rows)
+        numbers = [column.name for column in selection.numbers]
+        shape = len(selection.carried), selection.n_unbounded, selection.chunk_rows
         expressions = [self.field(column) for column in selection.carried]
         for function, columns in self._functions.define_packs(numbers):
             expressions.append(f"{function}({', '.join(f'src.{self.quote(name)}' for name in columns)})")
@@ -213,7 +229,7 @@ class SQLite(Warehouse):
             version = self.values("PRAGMA data_version")
             self._readers = [
                 resources.enter_context(
-                    closing(Reader(self._uri, self.select(expressions, selection, *bounds), numbers, *shape))
+                    closing(Reader(self._uri, self.select(expressions, selection, *bounds), numbers, shape))
                 )
                 for bounds in self._rowid_ranges(selection, threads)
             ]

@@ -18,12 +18,13 @@ _PROGRAM = "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.
 class Reader:
     """If this process dies, the reader ends at its next write."""
 
-    def __init__(self, uri: str, sql: str, numbers: Sequence[str], n_carried: int, n_rows: int) -> None:
+    def __init__(self, uri: str, sql: str, numbers: Sequence[str], shape: tuple[int, int, int]) -> None:
+        """`shape` is what `scan.batches` takes beside its cursor."""
         command = [sys.executable, "-I", "-S", "-c", _PROGRAM, str(Path(pca_ops.__file__).parents[1]), scan.__file__]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process: Any = subprocess.Popen(command, **pipes, start_new_session=True)  # type: ignore[call-overload]
         with self._process.stdin as request:
-            marshal.dump((uri, sql, list(numbers), n_carried, n_rows), request)
+            marshal.dump((uri, sql, list(numbers), shape), request)
 
     def _receive(self) -> tuple[str, Any]:
         size = int.from_bytes(self._process.stdout.read(8))

@@ -13,12 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pca_ops.batching import row_batches
 from pca_ops.errors import UserError
 from pca_ops.text import number_from_text
 
 PACK_WIDTH = 100  # a function takes at most 127 arguments
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ENDLESS = {"infinity": 2**63 - 1, "-infinity": 1 - 2**63}
+_EPOCH_WITHOUT_ZONE = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+ENDLESS = {"infinity": 2**63 - 1, "-infinity": 1 - 2**63}
 
 # The count of rows, the cells of each carried column, and the bytes of each pack of numbers.
 Batch = tuple[int, list[tuple], list[bytes]]
@@ -35,7 +38,7 @@ class Functions:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.error: UserError | None = None
-        connection.create_function("pca_microseconds", 2, self._microseconds, deterministic=True)
+        connection.create_function("pca_within", 6, self._within, deterministic=True)
 
     def define_packs(self, columns: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
         """The name of each function that packs some of these columns, and its columns."""
@@ -62,8 +65,12 @@ class Functions:
             return math.nan
         return value if isinstance(value, int) else self._noting_error(number_from_text, column, value)
 
-    def _microseconds(self, column: str, value: Any) -> int | None:
-        return self._noting_error(microseconds, column, value)
+    def _within(self, column: str, value: Any, start: int, end: int, clock_start: int, clock_end: int) -> bool:
+        """A time with a zone is held to the window's instants, and one without to what its clock read at them."""
+        if value is None or value == "" or value in ENDLESS:
+            return False
+        time = self._noting_error(moment, column, value)
+        return start <= _ticks(time) < end if time.tzinfo else clock_start <= _ticks(time) < clock_end
 
     def _noting_error(self, parse: Callable[[str, Any], Any], column: str, value: Any) -> Any:
         try:
@@ -74,25 +81,32 @@ class Functions:
 
 
 def microseconds(column: str, value: Any) -> int | None:
-    """Since 1970, of ISO text with a space or a T, and with or without a zone. SQLite's own parser rounds."""
+    """Since 1970."""
     if value is None or value == "":
         return None
-    if value in _ENDLESS:
-        return _ENDLESS[value]
+    return ENDLESS.get(value) or _ticks(moment(column, value))
+
+
+def _ticks(time: datetime) -> int:
+    return (time - (_EPOCH if time.tzinfo else _EPOCH_WITHOUT_ZONE)) // _MICROSECOND
+
+
+def moment(column: str, value: Any) -> datetime:
+    """Of ISO text with a space or a T, and with or without a zone. SQLite's own parser rounds."""
     try:
         if value[4] != "-":  # other spellings don't sort with these
             raise ValueError
-        moment = datetime.fromisoformat(value.rstrip())
+        return datetime.fromisoformat(value.rstrip())
     except (ValueError, TypeError, IndexError):
         raise UserError(
             f"Column {column!r} holds {value!r}, which is not an ISO date or time such as 2024-01-31 06:00:00. "
-            "Correct the value, or convert the column in sql: datetime(x, 'unixepoch') for seconds since 1970."
+            "Correct the value, or convert the column in sql: datetime(x, 'unixepoch') for seconds since 1970, "
+            "or datetime('1899-12-30', x || ' days') for a spreadsheet's serial number."
         ) from None
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
 
 
-def batches(cursor: sqlite3.Cursor, n_carried: int, n_rows: int) -> Iterator[Batch]:
-    while rows := cursor.fetchmany(n_rows):
+def batches(cursor: sqlite3.Cursor, n_carried: int, n_measured: int, n_rows: int) -> Iterator[Batch]:
+    for rows in row_batches(cursor.fetchmany, n_rows, n_measured):
         cells = list(zip(*rows, strict=True))
         yield len(rows), cells[:n_carried], [b"".join(packed) for packed in cells[n_carried:]]
 
@@ -106,13 +120,13 @@ def main() -> None:
         sys.stdout.buffer.flush()
 
     gc.disable()  # rows make no cycles, and would set it off all the time
-    uri, sql, numbers, n_carried, n_rows = marshal.load(sys.stdin.buffer)
+    uri, sql, numbers, shape = marshal.load(sys.stdin.buffer)
     functions = Functions(connection := connect(uri))
     functions.define_packs(numbers)
     try:
         cursor = connection.execute(sql)
         send("started")
-        for batch in batches(cursor, n_carried, n_rows):
+        for batch in batches(cursor, *shape):
             send("rows", batch)
         send("done")
     except sqlite3.Error as error:

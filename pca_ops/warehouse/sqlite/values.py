@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pca_ops.errors import UserError
 from pca_ops.warehouse.schema import Column, Kind
-from pca_ops.warehouse.sqlite.scan import microseconds
+from pca_ops.warehouse.sqlite.scan import ENDLESS, microseconds, moment
 from pca_ops.warehouse.times import iso_text
 
 _ARROW = {Kind.INTEGER: pa.int64(), Kind.FLOAT: pa.float64(), Kind.BINARY: pa.binary()}
@@ -16,6 +16,7 @@ _ARROW = {Kind.INTEGER: pa.int64(), Kind.FLOAT: pa.float64(), Kind.BINARY: pa.bi
 
 def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
     if column.kind is Kind.TIMESTAMP:
+        _check_one_clock(column, values)
         return pa.array([microseconds(column.name, value) for value in values], pa.timestamp("us"))
     if column.kind is Kind.TEXT:
         return _exactly(column, values, str, pa.string(), lambda v: None if isinstance(v, bytes) else str(v))
@@ -24,9 +25,21 @@ def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
     exact = {Kind.INTEGER: int, Kind.FLOAT: float, Kind.BINARY: bytes}[column.kind]
 
     def lossless(value: Any) -> Any:
-        return exact(value) if isinstance(value, int | float) and exact is not bytes and exact(value) == value else None
+        is_number = isinstance(value, int | float) and exact is not bytes and -(2**63) <= value < 2**63
+        return exact(value) if is_number and exact(value) == value else None
 
     return _exactly(column, values, exact, _ARROW[column.kind], lossless)
+
+
+def _check_one_clock(column: Column, values: Sequence[Any]) -> None:
+    """In another database the times lose their zones, and a window must still find the same rows there."""
+    zoned = column.item is Kind.TIMESTAMPTZ
+    for value in values if zoned or any(column.offsets) else ():
+        if value and value not in ENDLESS and (moment(column.name, value).tzinfo is not None) != zoned:
+            raise UserError(
+                f"time_column {column.name!r} holds {value!r} among times with{'' if zoned else 'out'} a zone, and "
+                "the destination keeps one kind. Give all of them a zone or none, or write to SQLite."
+            )
 
 
 def _exactly(column: Column, values: Sequence[Any], exact: type, arrow: pa.DataType, convert: Callable) -> pa.Array:
