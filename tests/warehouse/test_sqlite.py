@@ -146,6 +146,6 @@ def test_a_window_parses_only_the_times_near_it(lite, monkeypatch):
     lite.put("source", oracle.table().assign(seen=pd.date_range("2024-01-01", periods=200)))
     lite.execute("CREATE INDEX by_time ON source (seen)")
     parsed, parse = set(), scan.Functions._within
-    monkeypatch.setattr(scan.Functions, "_within", lambda *given: parsed.add(given[-1]) or parse(*given))
+    monkeypatch.setattr(scan.Functions, "_within", lambda *given: parsed.add(given[2]) or parse(*given))
     assert lite.run("fit", time_column="seen", window_start="2024-03-01", window_end="2024-03-06").rows_read == 5
     assert 5 <= len(parsed) < 10
