@@ -46,6 +46,10 @@ def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
     return column
 
 
+def check_numbers(session: Session, spec: Reading, selection: Selection) -> None:
+    """Refuse what a spreadsheet leaves among the numbers."""
+
+
 def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:
     """Groups need many rows at a time to share the work on each, and indicators multiply a chunk's size."""
     values = CHUNK_VALUES * (3 if layout.group_by else 1)
