@@ -147,7 +147,7 @@ class MariaDB(Expressions):
 
 
 def expressions_for(db: Warehouse) -> Expressions:
-    known = {"DuckDB": Expressions, "PostgreSQL": PostgreSQL, "SQLite": SQLite, "MariaDB": MariaDB}
+    known = {"DuckDB": Expressions, "PostgreSQL": PostgreSQL, "SQLite": SQLite, "MariaDB": MariaDB, "MySQL": MariaDB}
     if db.name not in known:
         raise UserError(
             f"A model can be written as SQL for {', '.join(known)}, but not {db.name}. Use transform there."

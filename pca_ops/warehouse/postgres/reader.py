@@ -24,9 +24,13 @@ class Reader:
         self._connection = resources.enter_context(adbc.AdbcConnection(database))
         self._resources = resources
         for sql in setup:
-            with adbc.AdbcStatement(self._connection) as statement:
-                statement.set_sql_query(sql)
-                statement.execute_update()
+            self.run(sql)
+
+    def run(self, sql: str) -> None:
+        """A statement whose rows, if any, aren't wanted."""
+        with adbc.AdbcStatement(self._connection) as statement:
+            statement.set_sql_query(sql)
+            statement.execute_update()
 
     def cancel(self) -> None:
         self._connection.cancel()
