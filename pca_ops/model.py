@@ -2,19 +2,21 @@
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pca_ops import in_memory
-from pca_ops.chunk import nullable
+from pca_ops.chunk import Chunk, nullable
 from pca_ops.core import scoring
 from pca_ops.core.blocks import BLOCK_VALUES, blocks
 from pca_ops.core.decomposition import Settings
 from pca_ops.errors import UserError
+from pca_ops.in_memory.base import Lengths, Reader
 from pca_ops.spec.arguments import Window
-from pca_ops.steps.layout import Fitted, Inputs, Labels
+from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs, Labels
 from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
 from pca_ops.threads import on_all_cores
 
@@ -48,7 +50,7 @@ class Model(Fitted):
         """The rows that it was fitted on, in all groups."""
         return int(self.components.n_rows.sum())
 
-    @property
+    @cached_property
     def n_components(self) -> int:
         """With groups, the most that any keeps."""
         return int(self.components.n_components.max())
@@ -60,15 +62,22 @@ class Model(Fitted):
         return min(1.0, float(np.average(kept, weights=self.components.n_rows)))
 
     def transform(self, data: Any, *, statistics: bool = False) -> Any:
-        """The scores of a pandas DataFrame, an Arrow table or a NumPy matrix, as the same kind.
+        """The scores of a frame, a matrix, a dict or one row, as the same kind.
 
-        A table's features are found by name; a matrix has them in the order of `features`. A row that can't
-        be scored gets NULL or NaN. `statistics` adds hotelling_t2, spe and is_outlier, and to a table, pca_note.
+        Whatever has names is read by name; a bare array has the features in the order of `features`. A row that
+        can't be scored gets NULL or NaN. `statistics` adds hotelling_t2, spe, is_outlier and, by name, pca_note.
         """
         layout, k = self.layout, self.n_components
+        table, read = self._open(data, layout.numbers, [*layout.group_by, *layout.levels], "features")
+        names = [*self._score_names, "hotelling_t2", "spe"] if statistics else self._score_names
+        if table.is_row and (row := self._plain_row(read(slice(None)))):
+            if not statistics:
+                return table.like(row.scores[0], names, dict)
+            flag = row.is_outlier
+            figures = np.concatenate([row.scores[0], row.t2, row.spe, flag], dtype=float)
+            return table.like(figures, names, lambda: {"is_outlier": [flag.item()], "pca_note": [None]})
+
         inputs = Inputs(layout=layout, groups=layout.group_by, categories=[*layout.levels], on_missing=self.on_missing)
-        table = self._table(data, len(self.features), "features")
-        read = table.reader(layout.numbers, [*layout.group_by, *layout.levels])
         out, notes = np.empty((k + 3 * statistics, len(table))), np.empty(len(table), np.int8)
 
         def score(rows: slice) -> None:
@@ -85,7 +94,6 @@ class Model(Fitted):
 
         step = 65_536 if layout.group_by else max(256, BLOCK_VALUES // len(self.features))
         on_all_cores(score, [slice(first, first + step) for first in range(0, max(len(table), 1), step)])
-        names = [*(f"pc_{i + 1}" for i in range(k)), "hotelling_t2", "spe"][: len(out)]
 
         def flags() -> dict[str, pa.Array]:
             return {"is_outlier": nullable(out[-1] == 1, ~np.isnan(out[-1])), "pca_note": pick(NOTES, notes)}
@@ -98,8 +106,8 @@ class Model(Fitted):
         A table has pc_1, pc_2 and so on, and the group columns of a model with groups.
         """
         components, weights, groups = self.components, scoring.inverse_weights(self.components), self.layout.group_by
-        table = self._table(scores, self.n_components, "components")
-        chunk = table.reader(dict.fromkeys(f"pc_{i + 1}" for i in range(self.n_components)), groups)(slice(None))
+        table, read = self._open(scores, dict.fromkeys(self._score_names), groups, "components")
+        chunk = read(slice(None))
         codes = Labels.of([chunk.columns[name] for name in groups]).places_in(self.group_index) if groups else None
         features = np.full((len(self.features), len(chunk)), np.nan)
         for block in blocks(codes, features.shape):
@@ -145,11 +153,24 @@ class Model(Fitted):
             "groups": groups,
         }
 
-    def _table(self, data: Any, width: int, what: str) -> in_memory.Table:
-        if isinstance(data, pa.Table | pa.RecordBatch):
-            return in_memory.Arrow(data)
-        if hasattr(data, "iloc"):
-            return in_memory.Frame(data)
-        if self.layout.group_by or self.layout.levels:
-            raise UserError("A matrix can't hold groups or categories. Pass this model a DataFrame or an Arrow table.")
-        return in_memory.Matrix(data, width, what)
+    @cached_property
+    def _score_names(self) -> list[str]:
+        return [f"pc_{i + 1}" for i in range(self.n_components)]
+
+    def _open(self, data: Any, numbers: Lengths, labels: list[str], what: str) -> tuple[in_memory.Table, Reader]:
+        first = next(iter(numbers or labels))
+        table = in_memory.adapt(data, first, bool(numbers.get(first)))
+        if isinstance(table, in_memory.Matrix):
+            if self.layout.group_by or self.layout.levels:
+                raise UserError("A matrix can't hold groups or categories. Pass this model a DataFrame or a dict.")
+            table.check_width(len(self.features) if what == "features" else len(numbers), what)
+        return table, table.reader(numbers, labels)
+
+    def _plain_row(self, row: Chunk) -> scoring.Projection | None:
+        """A complete row of a model that takes it as it is goes straight to the maths, which serving needs."""
+        layout = self.layout
+        if row.columns or layout.transforms or layout.missing_values:
+            return None
+        if not np.abs(row.numbers, dtype=float).max() < LARGEST_VALUE:
+            return None
+        return next(scoring.project(self.components, row.numbers, None, has_gaps=False))
