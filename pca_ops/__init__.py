@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pca_ops.jobs.exporting import export_sql
     from pca_ops.jobs.fitting import fit, fit_transform
     from pca_ops.jobs.managing import list_models, load_model, promote, prune
+    from pca_ops.jobs.moving import export_model, import_model, save_model
     from pca_ops.jobs.reporting import render_report
     from pca_ops.model import Model
     from pca_ops.result import Result
@@ -28,15 +29,18 @@ __all__ = [
     "TransientError",
     "UserError",
     "check_drift",
+    "export_model",
     "export_sql",
     "fit",
     "fit_transform",
+    "import_model",
     "list_models",
     "load_model",
     "promote",
     "prune",
     "reconstruct",
     "render_report",
+    "save_model",
     "transform",
 ]
 
@@ -47,6 +51,7 @@ _HOMES = {
     "jobs.exporting": "export_sql",
     "jobs.fitting": "fit fit_transform",
     "jobs.managing": "list_models load_model promote prune",
+    "jobs.moving": "export_model import_model save_model",
     "jobs.reporting": "render_report",
     "model": "Model",
     "result": "Result",

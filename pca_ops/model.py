@@ -1,7 +1,7 @@
 """A stored model version, and its use on data in memory."""
 
 from dataclasses import asdict, dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from pca_ops.core.decomposition import Settings
 from pca_ops.errors import UserError
 from pca_ops.in_memory.base import Lengths, Reader
 from pca_ops.spec.arguments import Window
+from pca_ops.spec.modelling import Modelling
 from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs, Labels
 from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
 from pca_ops.threads import on_all_cores
@@ -115,6 +116,38 @@ class Model(Fitted):
             z = weights[at] @ np.where(components.kept[at, :, None], block.gather(chunk.numbers), 0)
             block.scatter(z * components.scale[at, :, None] + components.mean[at, :, None], features)
         return table.like(features, [], lambda: feature_columns(self, features, ~np.isnan(features).any(axis=0)))
+
+    @classmethod
+    def from_sklearn(cls, estimator: Any, features: Any = None, *, alpha: float = 0.01) -> "Model":
+        """A fitted PCA, or a Pipeline of StandardScaler and PCA, with the same scores. Store it with `save_model`.
+
+        `features` names its columns in order; one that was fitted on a DataFrame knows them.
+        """
+        from pca_ops.in_memory import estimators
+
+        spec = Modelling.parse(feature_columns=features, alpha=alpha)
+        layout, components, settings = estimators.read(estimator, spec.feature_columns, spec.alpha)
+        return cls(
+            layout=layout,
+            group_keys=[""],
+            components=components,
+            name="",
+            version=0,
+            created_at=datetime.now(UTC),
+            settings=settings,
+            on_missing="skip",
+            key_columns=[],
+            weight_column=None,
+            source="scikit-learn",
+            window=None,
+            chosen_under=None,
+        )
+
+    def to_sklearn(self) -> Any:
+        """A fitted Pipeline of StandardScaler and PCA with the same scores; if it doesn't standardize, a PCA."""
+        from pca_ops.in_memory import estimators
+
+        return estimators.build(self, self.settings)
 
     def describe(self) -> dict[str, Any]:
         """The model as plain values: its settings, and for each group its variance table and top loadings."""

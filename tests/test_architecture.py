@@ -34,7 +34,8 @@ def test_a_room_knows_only_what_it_should(room):
     found = [name for path in MODULES if room_of(path) == room for name in imports(path)]
     ours, others = {name[1] for name in found if name[0] == "pca_ops" and name[1:]}, {name[0] for name in found}
     assert found and ours <= set(order[order.index(room) :])
-    assert not others & {"airflow", "pca_airflow", "pandas", "sklearn"}
+    assert not others & {"airflow", "pca_airflow", "pandas", "polars"}
+    assert room == "in_memory" or "sklearn" not in others
     assert room == "warehouse" or not others & DRIVERS
     assert room != "warehouse" or not ours & {"model", "steps", "core"}
     assert room != "core" or "pyarrow" not in others

@@ -58,6 +58,15 @@ COMMANDS = {
         "Print the model as one SELECT, or create it as a view.",
         f"{_READINGS} --view live_scores",
     ),
+    "export-model": Command(
+        "export_model", spec.ExportModelSpec, "Write one version as JSON.", f"{_SENSORS} --output sensors.json"
+    ),
+    "import-model": Command(
+        "import_model",
+        spec.ImportModelSpec,
+        "Store an exported version as a model's next one.",
+        f"{_SENSORS} --input sensors.json",
+    ),
     "prune": Command(
         "prune", spec.PruneSpec, "Remove old versions that are neither current nor cited.", f"{_SENSORS} --keep 5"
     ),

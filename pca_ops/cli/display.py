@@ -52,12 +52,12 @@ def _with_bars() -> Iterator[Run]:
 
 
 def show(command: str, outcome: Any, arguments: dict[str, Any], *, as_json: bool) -> None:
-    if isinstance(outcome, str):  # a query or a page, which may have been put somewhere already
+    if isinstance(outcome, str):  # a query, a page or a model, which may have been put somewhere already
         name, place = ("sql", "view") if command == "export-sql" else ("html", "output")
         if arguments[place]:
             print(json.dumps({place: arguments[place]}) if as_json else f"Created {arguments[place]}.")
         else:
-            print(json.dumps({name: outcome}) if as_json else outcome)
+            print(json.dumps({name: outcome}) if as_json and command != "export-model" else outcome)
         return
     if isinstance(outcome, Result):
         print(json.dumps(outcome.as_dict()) if as_json else outcome.summary())

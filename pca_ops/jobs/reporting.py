@@ -1,9 +1,7 @@
 """The job that draws a model version as one page."""
 
-from pathlib import Path
-
 from pca_ops import report
-from pca_ops.errors import UserError
+from pca_ops.jobs import files
 from pca_ops.jobs.session import Session, job
 from pca_ops.registry import models
 from pca_ops.report.facts import gather
@@ -19,8 +17,5 @@ def render_report(session: Session, spec: ReportSpec) -> str:
     session.registry.db.close()  # a job may be waiting for the file
     page = report.page(facts, colour_was_asked=bool(spec.color_by))
     if spec.output:
-        try:
-            Path(spec.output).expanduser().write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"output: {spec.output} can't be written ({error.strerror}). Give another path.") from None
+        files.write(spec.output, page)
     return page
