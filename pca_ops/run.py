@@ -1,17 +1,23 @@
 """The caller's handle on a running job: who runs it, how far it is, and how to stop it."""
 
+import contextvars
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pca_ops.errors import Cancelled
 
 log = logging.getLogger("pca_ops")
 
 SECONDS_BETWEEN_PROGRESS_LINES = 10
+SECONDS_TO_STOP = 5  # after a cancel; a job that takes longer is stuck on a silent connection, and is left behind
+
+T = TypeVar("T")
 
 
 @dataclass(kw_only=True)
@@ -41,9 +47,27 @@ class Run:
     def cancel(self) -> None:
         """Interrupt the job's queries. It commits nothing, unless its commit has already begun."""
         self._cancelled.set()
-        for interrupt in list(self._interrupts):
-            with suppress(Exception):  # the query may have just ended, or its connection died
-                interrupt()
+        # Each on a thread: a server that has gone silent doesn't answer an interrupt either.
+        sent = [_in_background(interrupt) for interrupt in list(self._interrupts)]
+        wait(sent, timeout=0.5)  # one may fail, as the query may have just ended or its connection died
+
+    def supervise(self, job: Callable[[], T]) -> T:
+        """Return or raise as the job does, but soon after a cancel whatever the job is waiting for."""
+        outcome = _in_background(job)
+        try:
+            while not (outcome.done() or self._cancelled.is_set()):
+                wait([outcome], timeout=0.1)
+        finally:  # Ctrl-C arrives as an exception
+            deadline = time.monotonic() + SECONDS_TO_STOP
+            while not outcome.done() and time.monotonic() < deadline:
+                self.cancel()  # again, as one that falls between two queries interrupts neither
+                wait([outcome], timeout=0.5)
+        if not outcome.done():
+            raise Cancelled(
+                f"The job was cancelled, and had not stopped after {SECONDS_TO_STOP} s: its database may have gone "
+                "silent. It commits nothing, unless its commit had already been sent; pca_runs will show which."
+            )
+        return outcome.result()
 
     def check(self) -> None:
         if self._cancelled.is_set():
@@ -75,3 +99,18 @@ class Run:
         elif time.monotonic() - self._last_line > SECONDS_BETWEEN_PROGRESS_LINES:
             self._last_line = time.monotonic()
             log.info("%s: %s rows%s", stage, f"{rows:,}", f" of about {total:,}" if total else "")
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """On a daemon thread. An executor's thread would keep the process alive while it was stuck."""
+    outcome: Future[T] = Future()
+
+    def fulfil() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # The copied context carries the caller's identity into the thread's log records.
+    threading.Thread(target=contextvars.copy_context().run, args=[fulfil], name="pca-ops", daemon=True).start()
+    return outcome

@@ -16,10 +16,14 @@ DATABASES = [
     pytest.param("postgresql", marks=pytest.mark.slow),
     pytest.param("mariadb", marks=pytest.mark.slow),
 ]
+# MySQL shares MariaDB's adapter, so only the tests of writing always run on it too. See --mysql.
+WITH_MYSQL = [*DATABASES, pytest.param("mysql", marks=pytest.mark.slow)]
+SERVERS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("postgresql", "mariadb", "mysql")]
 
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="random kills on each database in tests/faults")
+    parser.addoption("--mysql", action="store_true", help="run every test of MariaDB on MySQL instead")
     parser.addoption("--rounds", type=int, default=1, help="concurrent rounds on each database in tests/faults")
 
 
@@ -72,6 +76,12 @@ def mariadb_server():
         yield url
 
 
+@pytest.fixture(scope="session")
+def mysql_server():
+    with started(servers.mysql()) as url:
+        yield url
+
+
 @pytest.fixture
 def new_db(request, tmp_path):
     """Makes an empty database of the kind named."""
@@ -79,6 +89,8 @@ def new_db(request, tmp_path):
     def make(kind):
         if kind in ("duckdb", "sqlite"):
             return databases.in_file(kind, tmp_path)
+        if kind == "mariadb" and request.config.getoption("mysql"):
+            kind = "mysql"
         return databases.on_server(kind, request.getfixturevalue(f"{kind}_server"))
 
     return make

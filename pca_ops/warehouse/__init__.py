@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from pca_ops.errors import ArgumentError, UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.credentials import RenewingURL
 
 # URL scheme: the adapter's module and class, and the extra that installs its driver.
 ADAPTERS = {
@@ -30,13 +32,13 @@ _SPARK = re.compile(
     r"(?i:sc)://(?P<host>[\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d+))?(/(?P<options>(;[\w.-]+=[^;#?]*)*);?)?"
 )
 
-Address = sa.URL | Callable[[], Any]  # a function opens an ADBC connection
+Address = sa.URL | RenewingURL | Callable[[], Any]  # a function opens an ADBC connection
 
 
 def parse_urls(typed: dict[str, Any]) -> dict[str, Any]:
     """Addresses by argument. A file named twice gets one, with all its options, or the job would wait for itself."""
     urls = {argument: parse_url(value, argument) for argument, value in typed.items()}
-    files = {name: url for name, url in urls.items() if not callable(url) and url.get_backend_name() in _FILES}
+    files = {name: url for name, url in urls.items() if isinstance(url, sa.URL) and url.get_backend_name() in _FILES}
     merged: dict[str | None, sa.URL] = {}
     for url in files.values():
         merged[url.database] = merged.get(url.database, url).update_query_dict(url.query)
@@ -47,6 +49,8 @@ def parse_url(typed: Any, argument: str) -> Any:
     """An address in one spelling, so that two which name the same database are equal."""
     if callable(typed):
         return typed
+    if isinstance(typed, RenewingURL):
+        return replace(typed, url=parse_url(typed.url, argument))
     if isinstance(typed, str) and typed.lower().startswith("sc:"):
         return _spark_url(typed, argument)
     try:
@@ -113,7 +117,8 @@ def check_roles(source: Address, destination: Address, registry: Address, *, mov
 
 
 @contextmanager
-def connect(url: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
+def connect(address: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
+    url = address.url if isinstance(address, RenewingURL) else address
     backend = "adbc" if callable(url) else url.get_backend_name()
     module, name, extra = ADBC if callable(url) else ADAPTERS.get(backend, ANY_OTHER)
     try:
@@ -122,6 +127,8 @@ def connect(url: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
         fix = f"the {extra!r} extra: pip install 'pca-ops[{extra}]'" if extra else "its SQLAlchemy driver"
         kind = "Spark" if is_cluster(url) else backend
         raise UserError(f"A {kind} database needs the module {error.name}. Install {fix}.") from None
+    if isinstance(address, RenewingURL):
+        db.renew = address.fresh
     with closing(db), run.interruptible(db.interrupt):
         with db.translating():
             db.connect()

@@ -25,6 +25,7 @@ log = logging.getLogger("pca_ops")
 T = TypeVar("T")
 
 LOCK_WAIT_SECONDS = 3600  # how long a job waits for another job
+ROW_ID = "pca_row_id"  # as a table's key, it stands for a number that the database gives each row
 SECRET_OPTION = re.compile("pass|pwd|secret|token|key", re.IGNORECASE)
 
 
@@ -39,11 +40,15 @@ class Warehouse(SQLText, ABC):
     has_locks = True
     uses_indexes = True
     names_have_case = True  # whether two columns may differ in letter case alone
+    row_id_type: str | None = None  # of ROW_ID, on a database whose tables need keys
     types: ClassVar[Mapping[Kind, str]]  # for a column from elsewhere; a kind not listed is stored as text
 
     def __init__(self, url: sa.URL, run: Run, *, writable: bool) -> None:
         self.url, self.run, self.writable = url, run, writable
         self.label = location(url)  # safe to show and to store
+        self.renew: Callable[[], sa.URL] = lambda: url
+        self._urls_used = {url}  # whose secrets no error may show
+        self._in_transaction = False  # if so, a lost connection can't be replaced
 
     # ---- The connection
 
@@ -64,6 +69,11 @@ class Warehouse(SQLText, ABC):
     @abstractmethod
     def _is_transient(self, error: Exception) -> bool | None:
         """Whether trying again may cure this error; None if the driver didn't raise it."""
+
+    def _fresh_url(self) -> sa.URL:
+        """The address for a new connection. A token may have expired since the last."""
+        self._urls_used = self._urls_used | {url := self.renew()}
+        return url
 
     def identity(self) -> str:
         """What tells this database from another with the same label, where the label isn't its address."""
@@ -97,10 +107,11 @@ class Warehouse(SQLText, ABC):
     def _cause(self, error: Exception) -> str:
         text = re.split(r"\n\s*(?:LINE \d+:|QUERY:|CONTEXT:)", str(error))[0]  # these echo the query's values
         text = self.masked(text)
-        options = self.url.normalized_query
-        secrets = [self.url.password, *(v for key in options if SECRET_OPTION.search(key) for v in options[key])]
-        for secret in filter(None, secrets):
-            text = text.replace(str(secret), "***")
+        for url in self._urls_used:
+            options = url.normalized_query
+            secrets = [url.password, *(v for key in options if SECRET_OPTION.search(key) for v in options[key])]
+            for secret in filter(None, secrets):
+                text = text.replace(str(secret), "***")
         return " ".join(text.split())[:1500].rstrip(".")
 
     def wait_for(self, attempt: Callable[[], T | None], what: str) -> T:
@@ -121,6 +132,7 @@ class Warehouse(SQLText, ABC):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._begin()
+        self._in_transaction = True
         try:
             yield
             self.execute("COMMIT")
@@ -128,6 +140,8 @@ class Warehouse(SQLText, ABC):
             with suppress(Exception):  # a dead connection has rolled back already
                 self._execute("ROLLBACK")
             raise
+        finally:
+            self._in_transaction = False
 
     def _begin(self) -> None:
         self.execute("BEGIN")
@@ -167,12 +181,21 @@ class Warehouse(SQLText, ABC):
     def exists(self, table: TableName) -> bool:
         return table.name in self.tables(str(table.schema))
 
+    def view_definition(self, view: TableName) -> str | None:
+        """A view's query as the database keeps it; None if it is no view."""
+        where = f"table_schema = {self.literal(view.schema)} AND table_name = {self.literal(view.name)}"
+        return next(iter(self.values(f"SELECT view_definition FROM information_schema.views WHERE {where}")), None)
+
     def indexes(self, table: TableName) -> list[Sequence[str]]:
         """The columns of each index that covers the whole table."""
         return []
 
     def hazard(self, table: TableName, *, deleting: bool) -> str | None:
         """Why rewriting this table's rows would be unsafe, and the fix; None if it is safe."""
+        return None
+
+    def update_hazard(self, table: TableName, columns: Sequence[str]) -> str | None:
+        """Why changing these columns in place would be unsafe, and the fix; None if it is safe."""
         return None
 
     def _referenced_by(self, children: Sequence[str]) -> str | None:
@@ -250,31 +273,54 @@ class Warehouse(SQLText, ABC):
                 f"{self.max_name_bytes}. Choose a shorter name."
             )
 
-    def create_table(self, table: TableName, columns: Iterable[Column]) -> None:
+    def create_table(self, table: TableName, columns: Iterable[Column], key: Sequence[str] = ()) -> None:
         """A table with no schema is temporary, and ends with the connection at the latest."""
         kind = "TABLE" if table.schema else "TEMPORARY TABLE"
-        body = ", ".join(self._definition(column) for column in columns)
-        self.execute(f"CREATE {kind} {self.ref(table)} ({body}){self._table_options(table)}")
+        parts = [self._definition(column, is_key=column.name in key) for column in columns]
+        parts += filter(None, [self._key_definition(key)])
+        self.execute(f"CREATE {kind} {self.ref(table)} ({', '.join(parts)}){self._table_options(table)}")
+
+    def _key_definition(self, key: Sequence[str]) -> str | None:
+        """Keys are there for replication, so a database that is one file does without."""
+        if not (key and self.row_id_type):
+            return None
+        if ROW_ID in key:
+            return f"{ROW_ID} {self.row_id_type} PRIMARY KEY"
+        return f"PRIMARY KEY ({', '.join(map(self.quote, key))})"
+
+    def ensure_key(self, table: TableName, key: Sequence[str]) -> None:
+        if (definition := self._key_definition(key)) and not self._primary_key(table):
+            self._alter(table, f"ALTER TABLE {self.ref(table)} ADD {definition}")
+
+    def _primary_key(self, table: TableName) -> Sequence[str]:
+        return self.describe_table(table).primary_key
+
+    def make_replicable(self, table: TableName) -> None:
+        """Give a table without a key whatever this server needs to replicate changes to it."""
+
+    def _alter(self, table: TableName, sql: str) -> None:
+        """Run DDL on a table or view that others may be reading."""
+        self.execute(sql)
 
     def _table_options(self, table: TableName) -> str:
         return ""
 
-    def _definition(self, column: Column) -> str:
+    def _definition(self, column: Column, *, is_key: bool = False) -> str:
         return f"{self.quote(column.name)} {self.stored_as(column).native}"
 
     def add_column(self, table: TableName, column: Column) -> None:
-        self.execute(f"ALTER TABLE {self.ref(table)} ADD COLUMN {self._definition(column)}")
+        self._alter(table, f"ALTER TABLE {self.ref(table)} ADD COLUMN {self._definition(column)}")
 
     def ensure_index(self, table: TableName, columns: Sequence[Column]) -> None:
         names = {column.name for column in columns}
         if self.uses_indexes and not any(set(index[: len(names)]) == names for index in self.indexes(table)):
-            self.execute(self._create_index(f"pca_ix_{uuid4().hex[:12]}", table, columns))
+            self._alter(table, self._create_index(f"pca_ix_{uuid4().hex[:12]}", table, columns))
 
     def _create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
         return f"CREATE INDEX {name} ON {self.ref(table)} ({', '.join(self.quote(c.name) for c in columns)})"
 
     def create_view(self, view: TableName, select: str, *, replace: bool = False) -> None:
-        self.execute(f"CREATE {'OR REPLACE ' if replace else ''}VIEW {self.ref(view)} AS {select}")
+        self._alter(view, f"CREATE {'OR REPLACE ' if replace else ''}VIEW {self.ref(view)} AS {select}")
 
     def stage(self, columns: Sequence[Column], batches: Iterable[pa.RecordBatch]) -> TableName:
         """The rows in a temporary table, which no crash can leave behind."""

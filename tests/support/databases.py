@@ -21,11 +21,12 @@ class Database:
     """Holds no connection between calls, so a job may take the file. Names go in double quotes everywhere."""
 
     def __init__(self, kind, url):
-        self.kind, self.url = kind, url
+        self.product, self.url = kind, url
+        self.kind = "mariadb" if kind == "mysql" else kind  # the two speak the same SQL, as far as most tests go
         self.parts = sa.make_url(url)
 
     def __repr__(self):
-        return self.kind
+        return self.product
 
     def connect(self):
         """A DB-API connection that commits each statement."""

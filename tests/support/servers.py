@@ -35,8 +35,11 @@ def wait_until(condition, what, seconds=60):
 
 
 @contextmanager
-def flaky_link(port, *, received=float("inf"), sent=float("inf")):
-    """Yields a port that leads to `port`, and hangs up on a client once it has received or sent so many bytes."""
+def flaky_link(port, *, received=float("inf"), sent=float("inf"), silent=None):
+    """Yields a port that leads to `port`, and hangs up on a client once it has received or sent so many bytes.
+
+    While the event `silent` is set it forwards nothing, and closes nothing.
+    """
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
@@ -46,6 +49,8 @@ def flaky_link(port, *, received=float("inf"), sent=float("inf")):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 while True:
                     for end in select.select(peers, [], [])[0]:
+                        while silent and silent.is_set():
+                            time.sleep(0.05)
                         if not (data := end.recv(min(65_536, left[end]))):
                             return
                         peers[end].sendall(data)
@@ -123,7 +128,7 @@ def postgres(*, with_pgvector=False, tls_only=False, durable=False):
         (data / "pg_hba.conf").write_text(rules)
         settings = {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": ""}
         if not durable:  # and far from UTC, so that a test fails if it leans on the server's zone
-            settings |= {"fsync": "off", "timezone": "Pacific/Auckland"}
+            settings |= {"fsync": "off", "wal_level": "logical", "timezone": "Pacific/Auckland"}
         if tls_only:
             settings |= dict(
                 zip(["ssl_cert_file", "ssl_key_file"], new_certificate(folder, owner), strict=True), ssl="on"
@@ -151,3 +156,42 @@ def mariadb(*, tls_only=False, durable=False):
             command += [f"--ssl-cert={certificate}", f"--ssl-key={key}", "--require-secure-transport=ON"]
         with _serving(command, folder, owner, "ready for connections", signal.SIGKILL):
             yield f"mysql://root@127.0.0.1:{port}", folder
+
+
+def _mysql_server():
+    for program in (Path(folder, "mysqld") for folder in [*os.get_exec_path(), "/usr/sbin"]):
+        if program.exists() and "MariaDB" not in subprocess.check_output([program, "--version"], text=True):
+            return program
+    raise NotInstalled("Install the MySQL server (conda-forge: mysql-server), and put it on PATH")
+
+
+@contextmanager
+def mysql():
+    """Yields the URL of a server, without a database, and its folder."""
+    server, port = _mysql_server(), free_port()
+    with _private_folder() as (folder, owner):
+        common = [server, "--no-defaults", f"--datadir={folder / 'data'}", "--innodb-flush-method=nosync"]
+        common += ["--innodb-doublewrite=OFF", "--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0"]
+        _run([*common, "--initialize-insecure"], owner)
+        command = [*common, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
+        command += ["--mysqlx=OFF", "--default-time-zone=+13:00", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+        command += ["--tls-version=", "--log-bin-trust-function-creators=ON"]  # a handshake would slow every test
+        with _serving(command, folder, owner, "ready for connections", signal.SIGKILL):
+            yield f"mysql://root@127.0.0.1:{port}", folder
+
+
+@contextmanager
+def pgbouncer(server_port, *, pool_size):
+    """Yields the port of a pooler in transaction mode, for the role `postgres` and any database."""
+    program, port = shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])), free_port()
+    if not program:
+        raise NotInstalled("Install PgBouncer (Debian: pgbouncer)")
+    with _private_folder() as (folder, owner):
+        (folder / "users").write_text('"postgres" ""\n')
+        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "trust", "auth_file": folder / "users", "query_wait_timeout": 60}
+        settings |= {"pool_mode": "transaction", "default_pool_size": pool_size}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={server_port}", "[pgbouncer]"]
+        (folder / "ini").write_text("\n".join([*lines, *(f"{name} = {value}" for name, value in settings.items())]))
+        with _serving([program, folder / "ini"], folder, owner, "process up", signal.SIGKILL):
+            yield port

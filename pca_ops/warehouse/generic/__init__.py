@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from time import monotonic
 from typing import Any, ClassVar
 from uuid import UUID
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from pca_ops.chunk import Chunk
 from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse
@@ -19,6 +21,7 @@ from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 SAMPLE_ROWS = 1000
+IDLE_SECONDS = 0.5  # after which the server or a proxy may have closed a connection
 
 # Subclasses come before their bases: bool before int, datetime before date.
 _PYTHON_KINDS: dict[type, Kind] = {
@@ -56,7 +59,7 @@ class Generic(Warehouse):
     def __init__(self, url: sa.URL, run: Run, *, writable: bool) -> None:
         super().__init__(url, run, writable=writable)
         try:
-            self._engine = self._create_engine()
+            self._engine = self._create_engine(url)
         except sa.exc.NoSuchModuleError:
             raise UserError(
                 f"No SQLAlchemy dialect named {url.drivername!r} is installed. Install the database's dialect, "
@@ -69,16 +72,33 @@ class Generic(Warehouse):
         self.name = getattr(self, "name", self._engine.name)
         self._connection: Any = None
         self._reader: Any = None
-        self._in_transaction = False
+        self._engine_url, self._last_used = url, 0.0
 
-    def _create_engine(self) -> sa.Engine:
-        return sa.create_engine(self.url, poolclass=sa.NullPool, hide_parameters=True)
+    def _create_engine(self, url: sa.URL) -> sa.Engine:
+        return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
 
     def _open(self) -> sa.Connection:
+        if (url := self._fresh_url()) != self._engine_url:
+            self._engine, self._engine_url = self._create_engine(url), url
         return self._engine.connect()
 
+    def _wake(self) -> None:
+        """Replace the connection if it was closed while idle. Outside a transaction, nothing is lost with it."""
+        if self._in_transaction or monotonic() - self._last_used < IDLE_SECONDS:
+            return
+        try:
+            self._engine.dialect.do_ping(self._connection.connection.dbapi_connection)
+        except self._engine.dialect.loaded_dbapi.Error:
+            self._connection.invalidate()
+            self._connection = self._open()
+
+    def _begin(self) -> None:
+        with self.translating():
+            self._wake()
+        super()._begin()
+
     def connect(self) -> None:
-        self._connection = self._open()
+        self._connection, self._last_used = self._open(), monotonic()
         self.dialect = dialect = copy.copy(self._engine.dialect)  # as connected, so it knows the server
         dialect.paramstyle, dialect.positional = "named", False
         dialect.identifier_preparer = dialect.preparer(dialect)
@@ -96,7 +116,6 @@ class Generic(Warehouse):
 
     def _execute(self, sql: str) -> Sequence[Sequence[Any]]:
         if sql in ("BEGIN", "COMMIT", "ROLLBACK"):  # SQLAlchemy begins by itself, with a fresh snapshot
-            self._in_transaction = sql == "BEGIN"
             (self._connection.rollback if sql == "ROLLBACK" else self._connection.commit)()
             return []
         with self._briefly() as connection:
@@ -106,9 +125,11 @@ class Generic(Warehouse):
     @contextmanager
     def _briefly(self) -> Iterator[sa.Connection]:
         """A lone statement must not keep its locks while we read: DDL would wait, and every reader behind it."""
+        self._wake()
         yield self._connection
         if not self._in_transaction:
             self._connection.commit()
+        self._last_used = monotonic()
 
     def _is_transient(self, error: Exception) -> bool | None:
         driver = self._engine.dialect.loaded_dbapi
@@ -192,17 +213,25 @@ class Generic(Warehouse):
             return self._typed(column.name, sa.String(column.size))
         return self._typed(column.name, _TYPES.get(column.kind, sa.Text()))
 
+    def chunks(self, selection: Selection) -> list[Chunk]:
+        """On this connection: the credentials for another may have expired since the job began."""
+        with self.translating(), self._briefly() as connection:
+            return [decode() for decode in self._stream(connection, selection)]
+
     @contextmanager
     def read(self, selection: Selection, threads: int) -> Iterator[list[Stream]]:
         self._reader = self._open()  # a second statement on a connection can cut its stream short
         try:
-            yield [self._stream(selection)]
+            yield [self._whole_source(selection)]
         finally:
             reader, self._reader = self._reader, None
             reader.invalidate()
 
-    def _stream(self, selection: Selection) -> Stream:
-        return rows.stream(self, self._reader, selection)
+    def _whole_source(self, selection: Selection) -> Stream:
+        return self._stream(self._reader, selection)
+
+    def _stream(self, connection: sa.Connection, selection: Selection) -> Stream:
+        return rows.stream(self, connection, selection)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         rows.load(self, self._connection, table, batches, constants)

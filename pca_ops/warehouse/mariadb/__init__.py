@@ -2,8 +2,12 @@
 
 import hashlib
 import re
+import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from time import monotonic
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -12,15 +16,32 @@ import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from pca_ops.errors import UserError, listing
-from pca_ops.warehouse.base import Warehouse, type_sizes
+from pca_ops.warehouse.base import ROW_ID, Warehouse, type_sizes
 from pca_ops.warehouse.generic import Generic
-from pca_ops.warehouse.mariadb import rows
+from pca_ops.warehouse.mariadb import reloads, rows
 from pca_ops.warehouse.rows import Stream
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 INDEX_PREFIX = 150  # characters; four such columns fit the longest key
+# DDL that waits for a table makes every new reader wait behind it, so it only ever waits for a second.
+SECONDS_WITHOUT_WAITING = 10  # at first it doesn't wait at all, where the server allows that
+SECONDS_BETWEEN_WAITS = 3
 
-_TRANSIENT_CODES = {0, 3, 1021, 1030, 1040, 1041, 1053, 1114, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
+_ACCESS_DENIED, _LOCK_WAIT_TIMEOUT = 1045, 1205
+# Strict, so that nothing is cut short or rounded; and with backslash escapes, which we write.
+_SESSION = f"""
+SET time_zone = '+00:00', sql_select_limit = {2**64 - 1}, lock_wait_timeout = 300, innodb_lock_wait_timeout = 300,
+    net_write_timeout = 3600, wait_timeout = 28800,
+    /*M!100300 idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0,
+    idle_write_transaction_timeout = 0, */
+    sql_mode = CONCAT_WS(
+        ',', NULLIF(TRIM(BOTH ',' FROM REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')), ''), 'STRICT_ALL_TABLES')
+"""
+# Probes keep a firewall from forgetting a quiet connection, and find a vanished server in two minutes.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+_KEY_RULES = "'sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key'"
+_ROW_IDS = (ROW_ID, "my_row_id")  # ours, and the one that MySQL generates
+_TRANSIENT_CODES = {0, 3, 1021, 1030, 1040, 1041, 1053, 1114, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055, 4031}
 _INTEGER_BYTES = {"tinyint": 1, "smallint": 2, "year": 2, "mediumint": 3, "int": 4, "bigint": 8}
 _KINDS = {
     "float|double|real": Kind.FLOAT,
@@ -50,6 +71,7 @@ class MariaDB(Generic):
     has_locks = True
     runs_in_utc = True
     max_name_bytes = 64
+    row_id_type = "bigint NOT NULL AUTO_INCREMENT INVISIBLE"
     types: ClassVar = {
         Kind.INTEGER: "bigint",
         Kind.FLOAT: "double",
@@ -62,8 +84,8 @@ class MariaDB(Generic):
         Kind.BINARY: "longblob",
     }
 
-    def _create_engine(self) -> sa.Engine:
-        url = self.url.set(drivername="mysql+pymysql").update_query_dict({"charset": "utf8mb4"})
+    def _create_engine(self, url: sa.URL) -> sa.Engine:
+        url = url.set(drivername="mysql+pymysql").update_query_dict({"charset": "utf8mb4"})
         # At the default level, a job that waited for the lock would not see its holder's commit.
         return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
 
@@ -75,22 +97,21 @@ class MariaDB(Generic):
                 f"PyMySQL can't use the options of the connection to {self.label} ({listing(self.url.query)}): "
                 f"{self._cause(error)}. Correct them, and any file that they name."
             ) from None
-        # Strict, so that nothing is cut short or rounded; and with backslash escapes, which we write.
-        connection.exec_driver_sql(
-            "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 300, "
-            f"innodb_lock_wait_timeout = 300, sql_select_limit = {2**64 - 1}, sql_mode = "
-            "CONCAT_WS(',', NULLIF(TRIM(BOTH ',' FROM REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')), ''), "
-            "'STRICT_ALL_TABLES')"
-        )
+        connection.exec_driver_sql(_SESSION)
+        link = connection.connection.driver_connection._sock  # type: ignore[union-attr]
+        for option, value in _KEEPALIVE.items():
+            with suppress(AttributeError, OSError):  # not on every system, nor for a Unix socket
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         return connection
 
     def connect(self) -> None:
         super().connect()
+        self.name = "MariaDB" if getattr(self.dialect, "is_mariadb", False) else "MySQL"
         self.backslash_escapes = self.dialect._backslash_escapes = True  # type: ignore[attr-defined]
 
     def interrupt(self) -> None:
         threads = [c.connection.driver_connection.thread_id() for c in (self._reader, self._connection) if c]
-        with self._engine.connect() as killer:
+        with self._open() as killer:
             for thread in threads:
                 with suppress(sa.exc.DBAPIError):  # it has ended
                     killer.exec_driver_sql(f"KILL QUERY {int(thread)}")
@@ -98,6 +119,8 @@ class MariaDB(Generic):
     def _is_transient(self, error: Exception) -> bool | None:
         cause = getattr(error, "orig", None) or error
         if isinstance(cause, pymysql.Error):  # it calls a mistyped column an OperationalError too
+            if cause.args[0] == _ACCESS_DENIED and self._connection is not None:
+                return True  # the password was right when the job began
             return cause.args[0] in _TRANSIENT_CODES and "certificate" not in str(cause)
         return super()._is_transient(error)
 
@@ -121,13 +144,25 @@ class MariaDB(Generic):
     def tables(self, schema: str) -> list[str]:
         return self.values(f"SHOW TABLES FROM {self.quote(schema)}")
 
+    def exists(self, table: TableName) -> bool:
+        return table.schema in self.schemas() and super().exists(table)  # to list a dropped schema is an error
+
     def describe_table(self, table: TableName) -> Relation:
         # SHOW waits for another job's DDL, where information_schema would find no columns.
         described = self.execute(f"SHOW FULL COLUMNS FROM {self.ref(table)}")
-        columns = [self._column(n, f"{t} COLLATE {order}" if order else t) for n, t, order, *_ in described]
-        key = self._about("column_name", "statistics", table, "AND index_name = 'PRIMARY' ORDER BY seq_in_index")
+        columns = [
+            self._column(name, f"{native} COLLATE {order}" if order else native)
+            for name, native, order, _, _, _, extra, *_ in described
+            if not (name in _ROW_IDS and "INVISIBLE" in extra)  # it numbers the rows anew at each load
+        ]
+        key = self._primary_key(table)
+        key = key if {*key} <= {column.name for column in columns} else []
         ((estimate,),) = self._about("table_rows", "tables", table)
-        return Relation(self.ref(table), columns, table, [name for (name,) in key], estimated_rows=estimate)
+        return Relation(self.ref(table), columns, table, key, estimated_rows=estimate)
+
+    def _primary_key(self, table: TableName) -> Sequence[str]:
+        key = self._about("column_name", "statistics", table, "AND index_name = 'PRIMARY' ORDER BY seq_in_index")
+        return [name for (name,) in key]
 
     def indexes(self, table: TableName) -> list[Sequence[str]]:
         found: dict[str, list[str]] = {}
@@ -139,7 +174,11 @@ class MariaDB(Generic):
         with self._briefly() as connection, closing(connection.connection.cursor()) as cursor:
             cursor.execute(f"SELECT * FROM ({sql}) src LIMIT 0")
             # The public description lacks the sign and the character set.
-            return [self._column(field.name, _field_type(field)) for field in cursor._result.fields]
+            return [self._field_column(field) for field in cursor._result.fields]
+
+    def _field_column(self, field: Any) -> Column:
+        column = self._column(field.name, _field_type(field))
+        return replace(column, item=Kind.TIMESTAMPTZ) if field.type_code == FIELD_TYPE.TIMESTAMP else column
 
     def _column(self, name: str, native: str) -> Column:
         word, (size, scale) = re.split(r"\W", native)[0], type_sizes(native)
@@ -167,12 +206,45 @@ class MariaDB(Generic):
             return f"varchar({column.size})"
         return super()._native(column)
 
-    def _definition(self, column: Column) -> str:
-        return f"{super()._definition(column)} NULL"  # or an older server makes a timestamp update itself
+    def _definition(self, column: Column, *, is_key: bool = False) -> str:
+        # Left unsaid, an older server makes a timestamp update itself.
+        return f"{super()._definition(column)} {'NOT NULL' if is_key else 'NULL'}"
+
+    @cached_property
+    def _needs_keys(self) -> bool:
+        return any(value == "ON" for _, value in self.execute(f"SHOW VARIABLES WHERE variable_name IN ({_KEY_RULES})"))
+
+    def _key_definition(self, key: Sequence[str]) -> str | None:
+        return super()._key_definition(key or [ROW_ID] * self._needs_keys)
+
+    def make_replicable(self, table: TableName) -> None:
+        self.ensure_key(table, ())
+
+    def _alter(self, table: TableName, sql: str) -> None:
+        started = monotonic()
+
+        def attempt() -> bool | None:
+            seconds = int(self.name == "MySQL" or monotonic() - started > SECONDS_WITHOUT_WAITING)
+            self.execute(f"SET lock_wait_timeout = {seconds}")
+            try:
+                self._execute(sql)
+            except sa.exc.OperationalError as error:
+                if not error.orig or error.orig.args[0] != _LOCK_WAIT_TIMEOUT:
+                    raise
+                self.run.sleep(seconds * SECONDS_BETWEEN_WAITS)
+                return None
+            return True
+
+        try:
+            with self.translating():
+                self.wait_for(attempt, str(table))
+        finally:
+            with suppress(sa.exc.SQLAlchemyError):  # the error that broke the connection is the one to report
+                self._execute("SET lock_wait_timeout = 300")
 
     def _table_options(self, table: TableName) -> str:
         # The default collation would take 'a', 'A' and 'a ' for one key.
-        exact = "utf8mb4_nopad_bin" if getattr(self.dialect, "is_mariadb", False) else "utf8mb4_0900_bin"
+        exact = "utf8mb4_nopad_bin" if self.name == "MariaDB" else "utf8mb4_0900_bin"
         return f" ENGINE = InnoDB COLLATE = {exact}"
 
     def _create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
@@ -192,8 +264,12 @@ class MariaDB(Generic):
         )
         return self._referenced_by(children) if deleting else None
 
-    def _stream(self, selection: Selection) -> Stream:
-        return rows.stream(self, self._reader, selection)
+    def _whole_source(self, selection: Selection) -> Stream:
+        reloads.wait(self, self._reader, selection.relation)
+        return super()._whole_source(selection)
+
+    def _stream(self, connection: sa.Connection, selection: Selection) -> Stream:
+        return rows.stream(self, connection, selection)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
         rows.load(self, table, batches, constants)
