@@ -50,6 +50,7 @@ class ResultsTable:
             allow_empty=spec.allow_empty,
             min_row_ratio=spec.min_row_ratio,
             source_digest=plan.source_digest,
+            source_database=session.source_database,
         )
         enforced = relation.key_is_enforced and bool(relation.primary_key)
         self._target = replace(

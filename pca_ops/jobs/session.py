@@ -1,5 +1,6 @@
 """What every job shares: its arguments parsed, its databases open, and its one transaction."""
 
+import hashlib
 import inspect
 import logging
 import os
@@ -42,6 +43,7 @@ class Session:
     threads: int
     resources: ExitStack  # closed before the databases are
     started: float
+    source_database: str | None  # tells apart two sources with one label and the same table names
     run_id: str = field(default_factory=lambda: secrets.token_hex(8))
     rows_are_public: bool = False  # before the commit, as on a destination without transactions
     _transaction: ExitStack = field(default_factory=ExitStack)
@@ -94,7 +96,8 @@ class Session:
     def record(self, source: str | None = None, source_digest: str | None = None, **figures: Any) -> Result:
         seconds = round(time.perf_counter() - self.started, 3)
         result = Result(job=self.job, model_name=self.model_name, run_id=self.run_id, seconds=seconds, **figures)
-        runs.record(self.registry, result, self.run, source, source_digest)
+        origin = {"source": source, "source_digest": source_digest, "source_database": self.source_database}
+        runs.record(self.registry, result, self.run, **origin)
         return result
 
 
@@ -102,14 +105,17 @@ def job(spec_class: type[S], *, writes: bool = True) -> Callable[[Callable[[Sess
     """Make a public function of a job. It takes the spec's arguments by keyword, and an optional `run`."""
 
     def decorate(body: Callable[[Session, S], R]) -> Callable[..., R]:
-        def public(*, run: Run | None = None, **arguments: Any) -> R:
-            spec = spec_class.parse(**arguments)
-            with _open(body.__name__, spec, run or Run(), writes) as session:
+        def perform(spec: S, run: Run) -> R:
+            with _open(body.__name__, spec, run, writes) as session:
                 try:
                     session.stop_if_committed()
-                    outcome = body(session, spec)
+                    return body(session, spec)
                 except _Committed as done:
-                    (outcome,) = done.args
+                    return done.args[0]
+
+        def public(*, run: Run | None = None, **arguments: Any) -> R:
+            spec = spec_class.parse(**arguments)
+            outcome = run.supervise(lambda: perform(spec, run)) if run else perform(spec, Run())
             if isinstance(outcome, Result):
                 log.info("%s", outcome.summary(), extra={"is_result": True})
                 if outcome.drifted and getattr(spec, "on_drift", None) == "fail":
@@ -163,6 +169,7 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
             url: stack.enter_context(warehouse.connect(url, run, writable=url in written))
             for url in sorted({source, destination, registry}, key=str)
         }
+        identity = opened[source].identity()
         yield Session(
             job_name,
             run,
@@ -173,4 +180,5 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
             getattr(spec, "threads", None) or default_threads(),
             stack.enter_context(ExitStack()),
             started,
+            hashlib.sha256(identity.encode()).hexdigest()[:32] if identity else None,
         )

@@ -1,14 +1,16 @@
 """What a write must never do. Each guard only reads, and raises with the argument that settles it."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
 from pca_ops.errors import UserError, listing
-from pca_ops.publish.target import RUN_ID, VERSION, Target
-from pca_ops.registry import Registry, runs
+from pca_ops.publish.target import FEATURES, RUN_ID, VERSION, Target
+from pca_ops.registry import Registry, claims
 from pca_ops.registry.migrations import reserved_names
 from pca_ops.warehouse.schema import Relation, TableName
 
@@ -16,7 +18,7 @@ from pca_ops.warehouse.schema import Relation, TableName
 @dataclass(frozen=True)
 class Existing:
     relation: Relation
-    claim: runs.Claim
+    claim: claims.Claim
     has_rows: bool
 
 
@@ -29,7 +31,7 @@ def check_destination(registry: Registry, target: Target) -> Existing | None:
     if not db.exists(table):
         return None
     relation = db.describe_table(table)
-    claim = runs.claims(registry, table_name=table.name).get(table)
+    claim = claims.on(registry, db, table, target.model_name)
     if claim is None or not {VERSION.name, RUN_ID.name} <= relation.by_name.keys():
         raise _not_ours(target)
     if claim.model_name != target.model_name:
@@ -43,9 +45,25 @@ def check_destination(registry: Registry, target: Target) -> Existing | None:
         )
     if hazard := db.hazard(table, deleting=not target.merging):
         raise _refusal(target, hazard)
+    if target.merging and (hazard := db.update_hazard(table, target.updated)):
+        raise _refusal(target, hazard)
+    if claim.computed_columns is None:
+        claim = replace(claim, computed_columns=_computed_in_format_1(registry, target, relation))
     existing = Existing(relation, claim, bool(sampled))
     _check_shape(target, existing)
     return existing
+
+
+def _computed_in_format_1(registry: Registry, target: Target, relation: Relation) -> list[str]:
+    """Its claims don't list these columns, but their names follow from the versions that were written."""
+    if target.content != FEATURES:
+        return [name for name in relation.by_name if re.fullmatch(r"(pc|top_feature)_\d+", name)]
+    model = {"model_name": target.model_name}
+    written = registry.select("pca_runs", ["model_version"], **model, destination_table=target.table.name)
+    versions = sorted({row["model_version"] for row in written})
+    stored = registry.select("pca_model_versions", ["settings"], **model, model_version=versions)
+    layouts = [json.loads(row["settings"])["layout"] for row in stored]
+    return [name for layout in layouts for name in [*layout["numbers"], *layout["levels"]]]
 
 
 def _refusal(target: Target, why: str) -> UserError:
@@ -77,7 +95,15 @@ def _check_columns(target: Target) -> None:
 
 
 def _check_shape(target: Target, existing: Existing) -> None:
+    unwritten = existing.relation.by_name.keys() - {column.name for column in target.columns}
+    spellings = {name.strip().casefold(): name for name in unwritten}
     for column in target.columns:
+        if column.name not in existing.relation.by_name and (other := spellings.get(column.name.strip().casefold())):
+            raise _refusal(
+                target,
+                f"it has the column {other!r}, which this job spells {column.name!r}. Rename the column in sql or "
+                "in the table, or drop the table.",
+            )
         found, wanted = existing.relation.by_name.get(column.name), target.db.stored_as(column)
         if found and not found.holds(wanted):
             raise _refusal(
@@ -113,11 +139,15 @@ def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None
         )
     history = registry.select(
         "pca_runs",
-        ["run_id", "source", "source_digest"],
+        ["run_id", "source", "source_digest", "source_database"],
         model_name=target.model_name,
         destination_table=target.table.name,
     )
-    others = {row["run_id"]: row["source"] for row in history if row["source_digest"] != target.source_digest}
+    others = {
+        row["run_id"]: row["source"]
+        for row in history
+        if row["source_digest"] != target.source_digest or row["source_database"] not in (None, target.source_database)
+    }
     least_share = 0 if target.allow_empty else target.min_row_ratio
     if not least_share and (target.write_disposition or not others):
         return
@@ -137,6 +167,18 @@ def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None
             f"a replace would put {n_rows:,} rows in place of {ours:,} from the same source, fewer than "
             f"min_row_ratio={least_share:g} allows. Check that the source is fully loaded, or set min_row_ratio=0 "
             "if it has rightly shrunk.",
+        )
+
+
+def check_written(target: Target, n_rows: int, run_id: str, table: sa.TableClause, *where: sa.ColumnElement) -> None:
+    """The rows `where` must be exactly the job's. A trigger or a rule can drop a change and report no error."""
+    is_new = sa.case((table.c[RUN_ID.name] == run_id, 1))
+    ((found, new),) = target.db.execute(sa.select(sa.func.count(), sa.func.count(is_new)).where(*where))
+    if not found == new == n_rows:
+        raise _refusal(
+            target,
+            f"of {n_rows:,} rows written it would hold {new:,}, beside {found - new:,} that they should have "
+            "replaced. A trigger, rule or constraint on it suppresses changes. Drop that, or exempt this role from it.",
         )
 
 

@@ -28,7 +28,8 @@ def begin(registry: Registry, target: Target, run: Run, run_id: str, version: in
         destination_schema=target.table.schema,
         destination_table=target.table.name,
     )
-    runs.record(registry, result, replace(run, retry_key=None), source, target.source_digest)  # a retry must run
+    run = replace(run, retry_key=None)  # a retry must run
+    runs.record(registry, result, run, source=source, source_digest=target.source_digest)
 
 
 def holder(registry: Registry, model_name: str) -> str | None:

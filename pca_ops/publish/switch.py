@@ -11,16 +11,14 @@ from typing import Any, Protocol, cast, runtime_checkable
 
 import sqlalchemy as sa
 
-from pca_ops.publish import claim_for, guards, holds_one_version, pending
+from pca_ops.publish import claim_for, guards, holds_one_version, pending, stale_columns
 from pca_ops.publish.target import RUN_ID, VERSION, Target
-from pca_ops.registry import Registry, runs
+from pca_ops.registry import Registry, claims
 from pca_ops.run import Run
 from pca_ops.spec.arguments import Window
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.rows import Output
 from pca_ops.warehouse.schema import Column, TableName
-
-ELSEWHERE = "elsewhere"  # the content of a second claim, whose schema says which database has the table
 
 
 class Draft(Protocol):
@@ -29,7 +27,7 @@ class Draft(Protocol):
     def write(self, output: Output, columns: Sequence[Column], constants: Mapping[Column, Any]) -> TableName: ...
     def replace_all(self, window: Window | None) -> None: ...
     def replace_window(self, window: Window, time_column: str) -> None: ...
-    def merge(self, keys: Sequence[str]) -> None: ...
+    def merge(self, keys: Sequence[str], stale: Sequence[str]) -> None: ...
     def switch(self) -> None: ...
     def discard(self) -> None: ...
 
@@ -50,7 +48,9 @@ class Publication:
         existing = guards.check_destination(registry, target)
         self._old = existing.claim if existing and existing.has_rows else None
         self._kept = None if target.is_whole else self._old
-        self._claim = claim_for(target, self._kept, version)
+        self._claim = claim_for(registry, target, self._kept, version)
+        self._superseded = existing.claim if existing else None
+        self._stale = stale_columns(target, existing) if existing else []
         self._draft = cast(Switching, target.db).draft(target.table, run_id)
 
     def stage(self, output: Output, accept: Callable[[Any], None]) -> None:
@@ -60,9 +60,9 @@ class Publication:
             stage = draft.write(output, target.row_columns, {VERSION: self._version, RUN_ID: self._run_id})
             accept(output.totals)
             self._check(stage, output.n_rows)
-            window = target.window and target.time_column and target.time_column.on_its_clock(target.window)
+            window = target.time_column.on_its_clock(target.window) if target.window and target.time_column else None
             if self._kept and target.merging:
-                draft.merge(target.unique_by)
+                draft.merge(target.unique_by, self._stale)
             elif self._kept and window and target.time_column:
                 draft.replace_window(window, target.time_column.name)
             else:
@@ -95,10 +95,9 @@ class Publication:
             key_columns=new.key_columns if set(old.key_columns) == set(new.key_columns) else [],
             time_column=new.time_column if old.time_column == new.time_column else None,
             only_version=new.only_version if old.only_version == new.only_version else None,
+            computed_columns=sorted({*(old.computed_columns or ()), *(new.computed_columns or ())}),
         )
-        runs.claim(registry, target.table, both)
-        place = target.table._replace(schema=f"{target.db.label} {target.table.schema}")
-        runs.claim(registry, place, replace(both, content=ELSEWHERE))
+        claims.store(registry, target.table, both, self._superseded)
         pending.begin(registry, target, run, self._run_id, self._version, source)
         pending.forget_unpublished(registry, target)
 
@@ -106,7 +105,7 @@ class Publication:
         registry, target = self._registry, self._target
         pending.confirm(registry, target.model_name, self._run_id)
         self._draft.switch()
-        runs.claim(registry, target.table, self._claim)
+        claims.store(registry, target.table, self._claim)
         pending.forget_unpublished(registry, target)
         pending.end(registry, target.model_name, self._run_id)
 
@@ -114,18 +113,14 @@ class Publication:
 def cited_versions(registry: Registry, model_name: str, destination: Warehouse) -> dict[TableName, set[int]]:
     """The versions in the model's tables. A table out of sight may hold any that a run wrote to it."""
     cited: dict[TableName, set[int]] = {}
-    for table, claim in runs.claims(registry, model_name=model_name).items():
-        db = registry.db
-        if claim.content == ELSEWHERE:
-            label, _, schema = str(table.schema).partition(" ")
-            db, table = destination, TableName(schema, table.name)
-            if label != db.label or not db.exists(table):
-                place = {"destination_schema": schema, "destination_table": table.name}
-                written = registry.select(
-                    "pca_runs", ["scored_version", "model_version"], model_name=model_name, **place
-                )
-                cited.setdefault(table, set()).update(row["scored_version"] or row["model_version"] for row in written)
-                continue
-        if db.exists(table) and VERSION.name in db.describe_table(table).by_name:
-            cited.setdefault(table, set()).update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
+    within_reach = {claims.database_of(registry, db): db for db in (registry.db, destination)}
+    for table, claim in claims.listed(registry, model_name=model_name):
+        db, versions = within_reach.get(claim.database), cited.setdefault(table, set())
+        if db and db.exists(table):
+            if VERSION.name in db.describe_table(table).by_name:
+                versions.update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
+        elif claim.database != claims.HERE:
+            place = {"destination_schema": table.schema, "destination_table": table.name}
+            written = registry.select("pca_runs", ["scored_version", "model_version"], model_name=model_name, **place)
+            versions.update(row["scored_version"] or row["model_version"] for row in written)
     return cited

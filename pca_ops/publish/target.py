@@ -32,6 +32,7 @@ class Target:
     allow_empty: bool
     min_row_ratio: float
     source_digest: str
+    source_database: str | None
 
     @property
     def merging(self) -> bool:
@@ -55,6 +56,11 @@ class Target:
     def unique_by(self) -> list[str]:
         by_time = [self.time_column] if self.time_column and self.window and not self.merging else []
         return list(dict.fromkeys(column.name for column in [*self.keys, *by_time]))
+
+    @property
+    def updated(self) -> list[str]:
+        """The columns that a merge changes in a row that the table has."""
+        return [column.name for column in self.columns if column.name not in self.unique_by]
 
     def clause(self, table: TableName | None = None, *more: str) -> sa.TableClause:
         return self.db.table(table or self.table, [*(column.name for column in self.columns), *more])

@@ -1,6 +1,6 @@
 """The pca_* tables: models, their versions, and the record of every committed job."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pca_ops.errors import UserError
 from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of
 from pca_ops.spec.values import instant
-from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.base import ROW_ID, Warehouse
 from pca_ops.warehouse.lookup import find_schema
 from pca_ops.warehouse.schema import Column, Kind, TableName
 
@@ -22,7 +22,7 @@ _ARROW = {
     Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
     Kind.BINARY: pa.binary(),
 }
-_DECODE = {Kind.TIMESTAMPTZ: instant, Kind.BOOLEAN: bool, Kind.BINARY: bytes}
+_DECODE: dict[Kind, Callable[[Any], Any]] = {Kind.TIMESTAMPTZ: instant, Kind.BOOLEAN: bool, Kind.BINARY: bytes}
 
 
 class Registry:
@@ -32,8 +32,17 @@ class Registry:
         self.db, self.schema = db, find_schema(db, schema, "registry_schema")
         self._found = 0  # the format, as last seen
         if 0 < self._format() < len(MIGRATIONS) and db.writable:  # a reader takes an older format as it is
-            with db.transaction():
+            self._migrate()
+
+    def _migrate(self) -> None:
+        try:
+            with self.db.transaction():
                 self.prepare()
+        except UserError as error:
+            raise UserError(
+                f"The registry in {self.db.label} has an older format, which a job that writes must migrate first, "
+                f"with the right to alter its tables. That failed: {error}"
+            ) from None
 
     def name(self, table: str) -> TableName:
         return TableName(self.schema, table)
@@ -44,7 +53,7 @@ class Registry:
     def _format(self) -> int:
         found = 0
         if self.db.exists(self.name(FORMAT_TABLE)):
-            self._check_ours(FORMAT_TABLE, columns_of(FORMAT_TABLE))
+            self.check_ours(FORMAT_TABLE, FORMAT_TABLE)
             found = self.db.values(sa.select(sa.func.max(self.table(FORMAT_TABLE).c.version)))[0] or 0
         if found > len(MIGRATIONS):
             raise UserError(
@@ -70,42 +79,21 @@ class Registry:
         if self._found == len(MIGRATIONS) or self._format() == len(MIGRATIONS):
             return
         self.db.lock(f"the registry in {self.schema}")
-        for number in range(self._format() + 1, len(MIGRATIONS) + 1):
-            self._apply(number)
-            self.db.execute(sa.delete(self.table(FORMAT_TABLE)))
-            self.insert(FORMAT_TABLE, {"version": [number]})
-        self._found = len(MIGRATIONS)
+        if (found := self._format()) < len(MIGRATIONS):
+            from pca_ops.registry.upgrade import upgrade  # which uses this class
 
-    def _check_ours(self, table: str, columns: Sequence[Column]) -> None:
-        if list(self.db.describe_table(self.name(table)).by_name) != [column.name for column in columns]:
+            self._found = len(MIGRATIONS)  # it reads the tables once they have the new columns
+            upgrade(self, found)
+
+    def check_ours(self, name: str, like: str) -> None:
+        """What an interrupted job created has the columns of the table `like`, in one format or another."""
+        found = [column for column in self.db.describe_table(self.name(name)).by_name if column != ROW_ID]
+        first = next(migration.columns[like] for migration in MIGRATIONS if like in migration.columns)
+        if len(found) < len(first) or found != [column.name for column in columns_of(like)[: len(found)]]:
             raise UserError(
-                f"The table {self.name(table)} has a name that the registry needs, and isn't the registry's. "
+                f"The table {self.name(name)} has a name that the registry needs, and isn't the registry's. "
                 "It is untouched. Set registry_schema to another schema, or rename the table."
             )
-
-    def _apply(self, number: int) -> None:
-        db, present, migration = self.db, self.db.tables(self.schema), MIGRATIONS[number - 1]
-        # Before any DDL, which may not roll back. What an interrupted try created has exactly our columns.
-        new = {table: columns for table, columns in migration.columns.items() if not columns_of(table, number - 1)}
-        for table, columns in (new | {v: columns_of(t, number) for v, t in migration.current_views.items()}).items():
-            if table in present:
-                self._check_ours(table, columns)
-        for table, columns in migration.columns.items():
-            if table not in present:
-                db.create_table(self.name(table), columns)
-                continue
-            found = db.describe_table(self.name(table)).by_name
-            for column in columns:
-                if column.name not in found:
-                    db.add_column(self.name(table), column)
-        for table, names in migration.indexes:
-            db.ensure_index(self.name(table), [_column(table, name) for name in names])
-        for view, table in migration.current_views.items():
-            rows, models = self.table(table), self.table("pca_models")
-            is_current = (models.c.model_name == rows.c.model_name) & (models.c.current_version == rows.c.model_version)
-            shown = (rows.c[column.name] for column in columns_of(table, number))
-            if view not in present:
-                db.create_view(self.name(view), db.render(sa.select(*shown).join_from(rows, models, is_current)))
 
     def select(self, table: str, columns: Iterable[str] = (), **equal: Any) -> list[dict[str, Any]]:
         """Rows as dicts with Python's own types. Each keyword is a column and the value that it must have."""

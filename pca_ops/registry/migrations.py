@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pca_ops.warehouse.base import ROW_ID
 from pca_ops.warehouse.schema import Column, Kind
 
 FORMAT_TABLE = "_pca_schema_version"
@@ -24,11 +25,12 @@ def _columns(**types: str) -> list[Column]:
 
 @dataclass(frozen=True)
 class Migration:
-    """What a format adds. Applying it twice does no harm, as some databases can't roll DDL back."""
+    """What a format adds."""
 
     columns: Mapping[str, Sequence[Column]]  # by table; a table is created if absent
     indexes: Sequence[tuple[str, Sequence[str]]] = ()
     current_views: Mapping[str, str] = field(default_factory=dict)  # view: the table it narrows to current versions
+    keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # primary keys; see key_of
 
 
 _VERSION = _columns(model_name="name", model_version="int")
@@ -121,6 +123,14 @@ _SECOND = Migration(
         ("_pca_drift_baselines", ["model_name", "model_version"]),
         ("pca_drift_features", ["model_name", "run_id"]),
     ],
+    keys={
+        "pca_models": ["model_name"],
+        "pca_model_versions": ["model_name", "model_version"],
+        "pca_promotions": ["model_name", "promotion"],
+        "pca_runs": ["model_name", "run_id"],
+        "_pca_window_moments": ["model_name", "window_start", "part"],
+        FORMAT_TABLE: ["version"],
+    },
 )
 
 MIGRATIONS = [_FIRST, _SECOND]  # format N is the first N of these
@@ -128,6 +138,15 @@ MIGRATIONS = [_FIRST, _SECOND]  # format N is the first N of these
 
 def columns_of(table: str, in_format: int | None = None) -> list[Column]:
     return [column for migration in MIGRATIONS[:in_format] for column in migration.columns.get(table, ())]
+
+
+def tables() -> list[str]:
+    return list(dict.fromkeys(table for migration in MIGRATIONS for table in migration.columns))
+
+
+def key_of(table: str) -> Sequence[str]:
+    """The other tables' rows are told apart by a group's or a table's name, which may be too long for an index."""
+    return next((migration.keys[table] for migration in MIGRATIONS if table in migration.keys), [ROW_ID])
 
 
 def reserved_names() -> set[str]:

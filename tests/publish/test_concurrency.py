@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pca_ops import Run, UserError
-from pca_ops.jobs import plan
+from pca_ops.jobs import source
 from tests.support import oracle
 
 pytestmark = pytest.mark.slow
@@ -95,7 +95,7 @@ def test_overlapping_merges_never_double_a_row(db):
 
 
 def test_a_polling_reader_sees_the_old_rows_or_the_new(db, monkeypatch):
-    monkeypatch.setattr(plan, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(source, "CHUNK_VALUES", 1)
     db.put("source", oracle.table(7000, 3))
     db.run("fit_transform", n_components=1)
     poll = (
@@ -109,7 +109,7 @@ def test_a_polling_reader_sees_the_old_rows_or_the_new(db, monkeypatch):
 
 
 def test_a_source_being_updated_is_read_as_one_snapshot(db, new_db, monkeypatch):
-    monkeypatch.setattr(plan, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(source, "CHUNK_VALUES", 1)
     db.put("source", oracle.table(7000, 3).assign(edition=0), key=["id"])
     destination = new_db("sqlite")
     with meanwhile(db, "UPDATE source SET edition = edition + 1"):

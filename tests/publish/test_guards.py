@@ -1,5 +1,7 @@
 """Each write that must be refused, with the database left as it was."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -144,7 +146,7 @@ def test_row_security_that_could_hide_rows_from_the_delete(pg):
 
 @pytest.mark.parametrize("ids", [[1, 2, 3, 3, 4, 5], [1, 3, 5, 2, 3, 4], [1, 2, 2, 3, 4, 5]])
 def test_keys_that_rise_within_each_chunk_may_still_repeat(lite, monkeypatch, ids):
-    monkeypatch.setattr("pca_ops.jobs.plan._chunk_rows", lambda *_: 3)
+    monkeypatch.setattr("pca_ops.jobs.source.in_chunks", lambda db, rows, *_: replace(rows, chunk_rows=3))
     lite.put("source", oracle.table(6, 2).assign(id=ids))
     with pytest.raises(UserError, match="2 rows with id="):
         lite.run("fit_transform")

@@ -12,7 +12,7 @@ import pytest
 
 from pca_ops import Run, TransientError
 from pca_ops.errors import Cancelled
-from pca_ops.jobs import plan
+from pca_ops.jobs import source
 from tests.support import oracle, servers
 
 on_servers = pytest.mark.parametrize("db", ["postgresql", "mariadb"], indirect=True)
@@ -29,7 +29,7 @@ ENDLESS = {
 @pytest.fixture
 def scored(db, monkeypatch):
     """With scores to lose, and a source of several chunks."""
-    monkeypatch.setattr(plan, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(source, "CHUNK_VALUES", 1)
     db.put("source", oracle.table(20, 3))
     db.run("fit_transform", n_components=2)
     db.put("source", oracle.table(7000, 3))

@@ -25,7 +25,7 @@ def writers(db):
 def test_a_replace_drops_the_rows_that_left_the_source(db):
     db.run("fit_transform")
     db.execute("DELETE FROM source WHERE id >= 5")
-    result = db.run("transform")
+    result = db.run("transform", min_row_ratio=0)
     assert writers(db) == dict.fromkeys(range(5), result.run_id)
 
 
@@ -70,11 +70,12 @@ def test_views_indexes_and_grants_survive(db):
     db.run("fit_transform", time_column="seen", n_components=1)
     db.execute("CREATE VIEW board AS SELECT id, pca_run_id FROM scores", "CREATE UNIQUE INDEX mine ON scores (id)")
     granted = {
-        "postgresql": "SELECT has_table_privilege('public', 'scores', 'SELECT')",
+        "postgresql": "SELECT has_table_privilege(current_database(), 'scores', 'SELECT')",
         "mariadb": "SELECT count(*) FROM mysql.tables_priv WHERE db = database()",
     }.get(db.kind)
     if granted:
-        db.execute("GRANT SELECT ON scores TO PUBLIC")
+        reader = db.parts.database
+        db.execute(f"CREATE USER {reader}", f"GRANT SELECT ON scores TO {reader}")
 
     for more in [{"n_components": 2}, {"write_disposition": "merge"}, day(2)]:
         result = db.run("fit_transform", **{"time_column": "seen"} | more)

@@ -51,7 +51,7 @@ def test_migrations_apply_in_order_and_old_models_still_open(db, upgrade):
 
     assert db.run("transform").model_version == 1
     assert formats(db) == [len(MIGRATIONS)]
-    assert list(db.frame("SELECT * FROM pca_tags")) == ["owner", "tag"]
+    assert list(db.frame("SELECT * FROM pca_tags"))[:2] == ["owner", "tag"]
     assert db.run("fit").model_version == 2
     pd.testing.assert_frame_equal(db.run("load_model", model_version=1).transform(frame), expected)
 

@@ -116,14 +116,17 @@ class Draft:
             kept.append(self._rewritten(self._union(small), _covering(spans) if len(spans) == len(small) else None))
         self._parts = [*kept, replace(self._new, span=window)]
 
-    def merge(self, keys: Sequence[str]) -> None:
-        """The written rows take the place of those with their keys."""
-        old, new = self._union(self._parts), self._union([self._new])
-        using = ", ".join(map(self._db.quote, keys))
-        self._parts = [
-            self._rewritten(f"SELECT * FROM ({old}) LEFT ANTI JOIN ({new}) USING ({using})", None),
-            self._new,
-        ]
+    def merge(self, keys: Sequence[str], stale: Sequence[str]) -> None:
+        """The written rows take the place of those with their keys, and keep their other columns but the `stale`."""
+        old, written, quote = self._union(self._parts), self._new, self._db.quote
+        new, using = self._union([written]), ", ".join(map(quote, keys))
+        stored = {name for part in self._parts for name in part.columns}
+        if left_out := sorted(stored - {*written.columns, *stale}):
+            cells = [*(f"new.{quote(name)}" for name in written.columns), *(f"old.{quote(name)}" for name in left_out)]
+            same_key = " AND ".join(f"new.{quote(key)} = old.{quote(key)}" for key in keys)
+            select = f"SELECT {', '.join(cells)} FROM ({new}) new LEFT JOIN ({old}) old ON {same_key}"
+            written = self._rewritten(select, None)
+        self._parts = [self._rewritten(f"SELECT * FROM ({old}) LEFT ANTI JOIN ({new}) USING ({using})", None), written]
 
     def switch(self) -> None:
         listed = json.dumps([astuple(part) for part in self._parts], default=datetime.isoformat)

@@ -1,0 +1,49 @@
+"""Bringing a registry to the latest format, from an older one or from nothing.
+
+Each step looks before it acts. Where DDL can't roll back, a job that is killed here leaves a registry that still
+reads as its old format, and the next job finishes the work.
+"""
+
+import sqlalchemy as sa
+
+from pca_ops.registry import Registry, promotions
+from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of, key_of, tables
+
+
+def upgrade(registry: Registry, found: int) -> None:
+    """`found` is the format so far, or 0. The new one's number commits with the open transaction."""
+    db, present = registry.db, registry.db.tables(registry.schema)
+    views = {view: table for migration in MIGRATIONS for view, table in migration.current_views.items()}
+    for name in [*tables(), *views]:  # before any DDL
+        if name in present and not columns_of(views.get(name, name), found):
+            registry.check_ours(name, views.get(name, name))
+    for table in tables():
+        if table in present:
+            _extend(registry, table)
+        else:
+            db.create_table(registry.name(table), columns_of(table), key_of(table))
+    for table, names in (index for migration in MIGRATIONS for index in migration.indexes):
+        by_name = {column.name: column for column in columns_of(table)}
+        db.ensure_index(registry.name(table), [by_name[name] for name in names])
+    for view, table in views.items():
+        if view not in present or columns_of(table, found) != columns_of(table):
+            db.create_view(registry.name(view), _current_rows(registry, table), replace=view in present)
+    if found == 1:
+        promotions.adopt(registry)
+    registry.delete(FORMAT_TABLE)
+    registry.insert_row(FORMAT_TABLE, version=len(MIGRATIONS))
+
+
+def _extend(registry: Registry, table: str) -> None:
+    db, name = registry.db, registry.name(table)
+    db.ensure_key(name, key_of(table))  # first: a server that requires keys alters no table without one
+    present = db.describe_table(name).by_name
+    for column in columns_of(table):
+        if column.name not in present:
+            db.add_column(name, column)
+
+
+def _current_rows(registry: Registry, table: str) -> str:
+    rows, models = registry.table(table), registry.table("pca_models")
+    is_current = (models.c.model_name == rows.c.model_name) & (models.c.current_version == rows.c.model_version)
+    return registry.db.render(sa.select(rows).join_from(rows, models, is_current))

@@ -1,0 +1,21 @@
+"""Databases as the first release left them. tests/registry/format_1/record.py says what they hold."""
+
+import gzip
+from pathlib import Path
+
+DUMPS = Path(__file__).parent.parent / "registry" / "format_1"
+
+
+def restore(db):
+    """Fill an empty database, and return it."""
+    script = gzip.decompress((DUMPS / f"{db.product}.sql.gz").read_bytes()).decode()
+    with db.cursor() as cursor:
+        if db.kind == "sqlite":
+            cursor.executescript(script)
+        elif db.kind == "mariadb":
+            cursor.execute("SET sql_mode = DEFAULT")
+            for statement in filter(str.strip, script.split(";\n")):
+                cursor.execute(statement)
+        else:
+            cursor.execute(script)
+    return db
