@@ -7,11 +7,14 @@ import shlex
 import signal
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import pca_ops
 from pca_ops.cli import app
 from pca_ops.cli.commands import COMMANDS
 from tests.support import oracle, servers
@@ -76,6 +79,25 @@ def test_every_example_in_the_help_runs(cli, tmp_path, monkeypatch):
         text, as_json = cli(f"{name} {command.example}"), cli(f"{name} {command.example} --json")
         assert (text.exit_code, as_json.exit_code) == (0, 0), text.stderr
         assert text.stdout.strip() and isinstance(json.loads(as_json.stdout), dict)
+
+
+def test_the_release_is_the_one_in_pyproject(cli):
+    release = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]["version"]
+    assert (cli("--version").stdout, pca_ops.__version__) == (f"pca-ops {release}\n", release)
+
+
+@pytest.mark.parametrize("typed", ["=-9999", " -9999", " -9999,-1"])
+def test_a_value_may_start_with_a_minus(cli, duck, typed):
+    duck.execute("UPDATE source SET x1 = -9999 WHERE id < 10")
+    assert json.loads(cli(f"fit {JOB} --missing-values{typed} --json").stdout)["rows_skipped"] == 10
+
+
+def test_a_printed_model_can_be_imported_and_pinned(cli, tmp_path):
+    cli(f"fit {JOB}")
+    (tmp_path / "m.json").write_text(cli("export-model --model-name m").stdout)
+    assert "moved much" in cli(f"import-model --model-name m --input {tmp_path / 'm.json'}").stdout
+    assert "Versions rolled back: 2." in cli("promote --model-name m --model-version 1 --pin").stdout
+    assert "1 (pinned)" in cli("models").stdout
 
 
 def test_help_imports_no_maths_and_no_driver():

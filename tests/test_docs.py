@@ -16,7 +16,7 @@ from pca_ops.cli.commands import COMMANDS
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In this order, as each builds on the one before.
-RUNNABLE = ["cli-and-python.md", "tables.md", "recipes.md", "scaling.md"]
+RUNNABLE = ["cli-and-python.md", "tables.md", "recipes.md", "scaling.md", "life-cycle.md"]
 
 
 @pytest.mark.slow
@@ -40,7 +40,8 @@ def test_the_examples_run(tmp_path):
 
 def test_the_reference_names_every_argument_and_every_field_of_a_result():
     names = {field.name for each in [Result, *(c.spec for c in COMMANDS.values())] for field in fields(each)}
-    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "arguments.md").read_text()))
+    reference = "".join((ROOT / "docs" / page).read_text() for page in ("arguments.md", "model.md"))
+    assert names <= set(re.findall(r"`(\w+)`", reference))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -60,7 +60,9 @@ def show(command: str, outcome: Any, arguments: dict[str, Any], *, as_json: bool
             print(json.dumps({name: outcome}) if as_json and command != "export-model" else outcome)
         return
     if isinstance(outcome, Result):
-        print(json.dumps(outcome.as_dict()) if as_json else outcome.summary())
+        print(
+            json.dumps(outcome.as_dict()) if as_json else "\n  ".join([outcome.summary(), *(outcome.what_moved or [])])
+        )
         return
     plain, printer = _OTHERS[command]
     if as_json:

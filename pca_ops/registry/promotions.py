@@ -74,12 +74,11 @@ def _from_runs(registry: Registry, name: str) -> tuple[History, list[dict[str, A
         job=[*_FITS, "promote"],
     )
     events = [(r["finished_at"], r["model_version"], r["run_id"], json.loads(r["result"])["promoted"]) for r in runs]
-    # Where old runs were cleared out, a version up to the current one is taken as promoted by its fit, the default.
+    # Where old runs were cleared out, a version up to the current one is taken to have come from a default fit.
     recorded = {run["model_version"] for run in runs if run["job"] in _FITS}
+    unrecorded = [row for row in stored if row["model_version"] not in recorded]
     events += [
-        (row["created_at"], number, None, True)
-        for row in stored
-        if (number := row["model_version"]) not in recorded and number <= (current or 0)
+        (r["created_at"], r["model_version"], None, None) for r in unrecorded if r["model_version"] <= (current or 0)
     ]
     events.sort(key=lambda event: event[:2])
     if current:  # the last word, should it have been set by hand
@@ -88,11 +87,12 @@ def _from_runs(registry: Registry, name: str) -> tuple[History, list[dict[str, A
     found = History({row["model_version"]: Version(row["model_version"], row["window_end"]) for row in stored})
     rows = []
     for time, number, run_id, promoted in events:
-        if promoted and number != found.current:
+        is_backfill = number in found.versions and found.current_is_later_than(found.versions[number].window_end)
+        if (promoted or not (run_id or is_backfill)) and number != found.current:
             rows.append(_row(name, found, number, time, run_id))
             found = found.promoting(number)
-        elif number in found.versions and found.current_is_later_than(found.versions[number].window_end):
-            found = found.with_standings({number: Standing.ACCEPTED})  # a backfill
+        elif is_backfill:
+            found = found.with_standings({number: Standing.ACCEPTED})
     return replace(found, current=current), rows
 
 
