@@ -1,5 +1,7 @@
 """Any sequence of fits and promotions, against the rule as the manual words it."""
 
+import io
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ import pca_ops
 from pca_ops import warehouse
 from pca_ops.lifecycle.history import History, Standing, Version
 from pca_ops.registry import Registry, promotions
+from tests.support import format_1
 
 
 def end(month):
@@ -38,11 +41,15 @@ def test_the_version_of_a_time(stored, month, data):
     assert history.version_at(end(month)) == expected
 
 
+@contextmanager
+def connected(db, *, writable):
+    with warehouse.connect(warehouse.parse_urls({"url": db.url})["url"], pca_ops.Run(), writable=writable) as opened:
+        yield Registry(opened, None)
+
+
 def adopt(db):
-    with warehouse.connect(warehouse.parse_urls({"url": db.url})["url"], pca_ops.Run(), writable=True) as connection:
-        registry = Registry(connection, None)
-        with connection.transaction():
-            promotions.adopt(registry)
+    with connected(db, writable=True) as registry, registry.db.transaction():
+        promotions.adopt(registry)
 
 
 def forget(db):
@@ -70,3 +77,31 @@ def test_without_runs_the_versions_up_to_the_current_one_count_as_promoted(year)
     adopt(year.db)
     assert year.promotions() == [(None, 1), (1, 2), (2, 4)]
     assert year.standings() == ["accepted"] * 4 + ["candidate"]
+
+
+def test_what_the_first_release_stored_has_one_history_before_and_after_migration(db):
+    format_1.restore(db)
+
+    def histories():
+        with connected(db, writable=False) as registry:
+            return [promotions.history(registry, name) for name in ("grouped", "rolling")]
+
+    grouped, rolling = unmigrated = histories()
+    assert "pca_promotions" not in db.tables()
+    assert (grouped.promoted, grouped.versions[3].standing) == ((1, 2, 3, 2), Standing.ROLLED_BACK)
+    assert rolling.promoted == (1, 2)
+    exported = db.run("export_model", model_name="coded")
+
+    first_day = {"time_column": "seen", "window_start": "2024-01-01", "window_end": "2024-01-02"}
+    assert db.run("transform", model_name="rolling", **first_day).model_version == 1
+    assert histories() == unmigrated and db.value("SELECT count(*) FROM pca_promotions") == 4 + 2 + 2
+    assert db.run("import_model", input=io.StringIO(exported)).promoted
+
+
+def test_the_gates_know_a_source_that_the_first_release_read(lite):
+    format_1.restore(lite).run("promote", model_name="coded", model_version=2)
+    lite.execute("DELETE FROM source WHERE id > 9")
+    with lite.refuses("min_row_ratio"):
+        lite.run("transform", model_name="coded", destination_table="coded_scores")
+    with lite.refuses("min_row_ratio"):
+        lite.run("fit", model_name="coded", categorical_columns="tier")
