@@ -62,8 +62,10 @@ def _unmarked_exporters(registry: Registry, definition: str) -> set[str]:
     limits = registry.select("pca_fit_stats", ["model_name", "model_version", "t2_limit"])
     exporters = set()
     for name, version in {(r["model_name"], r["model_version"]) for r in limits if r["t2_limit"] in numbers}:
-        features = registry.select("pca_features", ["mean", "missing_share"], model_name=name, model_version=version)
-        # Format 1 didn't store missing_share.
-        if all(row["missing_share"] is None and abs(row["mean"]) in numbers for row in features):
+        stored = {"model_name": name, "model_version": version}
+        features = registry.select("pca_features", ["mean", "missing_share"], **stored)
+        # Every later fit stores missing_share, and a version that was imported has no fit.
+        was_fitted = registry.select("pca_runs", ["run_id"], **stored, job=["fit", "fit_transform"])
+        if was_fitted and all(row["missing_share"] is None and abs(row["mean"]) in numbers for row in features):
             exporters.add(name)
     return exporters

@@ -70,6 +70,30 @@ def test_a_merge_updates_and_adds_and_prune_spares_what_it_may_cite(cluster, row
     assert cluster.run("prune", keep=1)["removed"] == [1]
 
 
+def test_a_merge_keeps_a_kept_column_that_it_leaves_out_and_empties_a_component(cluster, rows):
+    cluster.run("transform", sql=f"SELECT * FROM {cluster.schema}.source WHERE id < 60", keep_columns="x0")
+    # Under a new address, as a cluster that was started again may have.
+    cluster.run(
+        "transform", url=cluster.url.replace("127.0.0.1", "localhost"), model_version=1, write_disposition="merge"
+    )
+    scores = cluster.scores()
+    assert list(scores.x0[:60]) == list(rows.x0[:60])
+    assert scores.x0[60:].isna().all() and scores.pc_3.isna().all()
+    oracle.Oracle(oracle.features(rows), 2).check(scores.drop(columns="pc_3"), oracle.features(rows))
+    ((address,),) = cluster.registry.query('SELECT "database" FROM _pca_destinations')
+    assert address.startswith("sc://localhost")
+
+
+def test_a_registry_on_mariadb_is_never_asked_for_sparks_tables(cluster, rows, maria):
+    cluster.registry = maria
+    maria.put("source", rows)
+    maria.run("fit", n_components=2)
+    cluster.run("transform")
+    maria.run("fit", n_components=3)
+    assert maria.run("prune", keep=1)["removed"] == cluster.run("prune", keep=1)["removed"] == []
+    assert "<html" in maria.run("render_report", model_version=1, destination_table=f"{cluster.schema}.scores")
+
+
 def test_each_guard_leaves_the_scores_and_the_registry_as_they_were(cluster, rows):
     cluster.run("transform", scores_as="array", time_column="at", model_version=1)
     cluster.registry.run("fit", model_name="other")

@@ -172,6 +172,7 @@ def mysql():
     with _private_folder() as (folder, owner):
         common = [server, "--no-defaults", f"--datadir={folder / 'data'}", "--innodb-flush-method=nosync"]
         common += ["--innodb-doublewrite=OFF", "--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0"]
+        common += ["--innodb-file-per-table=OFF"]  # thousands of files take half a minute to remove
         _run([*common, "--initialize-insecure"], owner)
         command = [*common, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
         command += ["--mysqlx=OFF", "--default-time-zone=+13:00", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
