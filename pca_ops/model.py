@@ -121,12 +121,12 @@ class Model(Fitted):
     def from_sklearn(cls, estimator: Any, features: Any = None, *, alpha: float = 0.01) -> "Model":
         """A fitted PCA, or a Pipeline of StandardScaler and PCA, with the same scores. Store it with `save_model`.
 
-        `features` names its columns in order; one that was fitted on a DataFrame knows them.
+        `features` names its columns in order; one that was fitted on a DataFrame knows them. An array column
+        is given with its length, as {"embedding": 384}.
         """
         from pca_ops.in_memory import estimators
 
-        spec = Modelling.parse(feature_columns=features, alpha=alpha)
-        layout, components, settings = estimators.read(estimator, spec.feature_columns, spec.alpha)
+        layout, components, settings = estimators.read(estimator, features, Modelling.parse(alpha=alpha).alpha)
         return cls(
             layout=layout,
             group_keys=[""],

@@ -29,7 +29,7 @@ def adapt(data: Any, first: str, first_is_array: bool) -> Table:
         return Record(as_record(data))
     if not isinstance(data, list | tuple):
         return other_frame(data) or _by_position(data)
-    if any(map(_has_names, set(map(type, data)))):
+    if not data or any(map(_has_names, set(map(type, data)))):
         return Records([*map(as_record, data)])
     return _by_position(data)
 

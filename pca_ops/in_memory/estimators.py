@@ -1,13 +1,16 @@
 """scikit-learn's fitted estimators as components, and back, with the same scores."""
 
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from pca_ops.core import Floats, divide, limits
 from pca_ops.core.decomposition import Components, Settings
-from pca_ops.errors import UserError, listing
+from pca_ops.errors import ArgumentError, UserError, listing
+from pca_ops.spec import values
 from pca_ops.steps.layout import Fitted, Layout
+from pca_ops.steps.summary import check_size
 
 try:
     from sklearn.decomposition import PCA
@@ -17,9 +20,9 @@ except ModuleNotFoundError:
     raise UserError("Converting a model needs scikit-learn. Run: pip install 'pca-ops[sklearn]'") from None
 
 
-def read(estimator: Any, features: tuple[str, ...], alpha: float) -> tuple[Layout, Components, Settings]:
+def read(estimator: Any, features: Any, alpha: float) -> tuple[Layout, Components, Settings]:
     scaler, pca = _steps(estimator)
-    names = _names(scaler or pca, features)
+    layout = _layout(scaler or pca, features)
     n, (k, p) = int(pca.n_samples_), pca.components_.shape
     coefficient, explained = np.array(pca.components_.T, float), np.array(pca.explained_variance_, float)
     if not (k and explained[0] > 0 and np.allclose(coefficient.T @ coefficient, np.eye(k), atol=1e-3)):
@@ -60,7 +63,7 @@ def read(estimator: Any, features: tuple[str, ...], alpha: float) -> tuple[Layou
     }
     standardize = bool(scaler and scaler.with_std)
     return (
-        Layout(dict.fromkeys(names), judges_measured=True),
+        layout,
         Components(**{name: np.asarray(array)[None] for name, array in arrays.items()}),
         Settings(n_components=k, standardize=standardize, whiten=bool(pca.whiten), alpha=alpha, limits="parametric"),
     )
@@ -80,20 +83,31 @@ def _steps(estimator: Any) -> tuple[Any, Any]:
     return steps[0] if len(steps) == 2 else None, steps[-1]
 
 
-def _names(first_step: Any, given: tuple[str, ...]) -> list[str]:
+def _layout(first_step: Any, features: Any) -> Layout:
     own = [str(name) for name in getattr(first_step, "feature_names_in_", ())]
-    names = list(given) or own
-    if len(names) != first_step.n_features_in_:
+    try:
+        if isinstance(features, Mapping):
+            numbers = {values.text(name): length and values.count(1)(length) for name, length in features.items()}
+        elif isinstance(features, Set):
+            raise ValueError("a list, since their order matters")
+        else:
+            numbers = dict.fromkeys(own if values.is_blank(features) else values.names(features))
+    except ValueError as expected:
+        raise ArgumentError(f"features must be names, or map them to array lengths: expected {expected}.") from None
+    if (count := sum(length or 1 for length in numbers.values())) != first_step.n_features_in_:
         raise UserError(
-            f"The estimator was fitted on {first_step.n_features_in_} features, and features has {len(names)} "
-            "different names. Name the column of each, in the order of the fit."
+            f"The estimator was fitted on {first_step.n_features_in_} features, and features has {count} different "
+            "names. Name the column of each, in the order of the fit, or an array column as {'name': its length}."
         )
+    layout = Layout({name: length or None for name, length in numbers.items()}, judges_measured=True)
+    check_size(layout)
+    names = layout.feature_names
     if moved := [name for name, fitted in zip(names, own, strict=False) if name != fitted and name in own]:
         raise UserError(
             f"features has {listing(moved)} in other places than the fit had. "
             f"Give them as {listing(own)}, or not at all."
         )
-    return names
+    return layout
 
 
 def _variance(scaler: Any, scale: Floats, n: int, total: float) -> Floats | None:

@@ -16,7 +16,8 @@ class Records(Table):
     """A list of dicts."""
 
     def reader(self, numbers: Lengths, labels: Sequence[str]) -> Reader:
-        matrix = np.array([_numbers(record, numbers) for record in self.data], float).T
+        rows = [_numbers(record, numbers) for record in self.data]
+        matrix = np.array(rows, float).T if rows else np.empty((sum(n or 1 for n in numbers.values()), 0))
         columns = {name: as_arrow(name, [_values(record, [name])[0] for record in self.data]) for name in labels}
         return lambda rows: Chunk(matrix[:, rows], {name: column[rows] for name, column in columns.items()})
 

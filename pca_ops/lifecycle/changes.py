@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,11 +28,19 @@ def what_moved(new: Model, old: Model) -> list[str]:
         changes.append(f"The count of components goes from {old.n_components} to {new.n_components}.")
     groups = [key for key in new.group_keys if key in old.group_index]
     known = set(old.features)
-    features = [name for name in new.features if name in known]
+    features = [name for name in new.features if name in known and _units(new, name) == _units(old, name)]
+    if rescaled := known.intersection(new.features).difference(features):
+        changes.append(f"Not compared, as their transforms differ: {listing(sorted(rescaled))}.")
     if groups and features:
         now, before = _Shared.of(new, groups, features), _Shared.of(old, groups, features)
         changes += [*_means(now, before), *_spreads(now, before), *_components(now, before)]
     return [size, *(changes or ["No mean, spread or component moved much."])]
+
+
+def _units(model: Model, feature: str) -> list[Any]:
+    """The transform behind a feature's figures. Winsorizing leaves it in its own units."""
+    transform = model.layout.transforms.get(feature, [])
+    return [] if "winsorize" in transform else transform
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,8 @@ class _Shared:
     def of(cls, model: Model, groups: Sequence[str], features: Sequence[str]) -> "_Shared":
         c, place = model.components, {name: j for j, name in enumerate(model.features)}
         at = np.ix_([model.group_index[key] for key in groups], [place[name] for name in features])
-        return cls(groups, features, c.mean[at], (np.sqrt(c.variance) * c.scale)[at], c.loading[at])
+        shown = [f"{units[0]}({name})" if (units := _units(model, name)) else name for name in features]
+        return cls(groups, shown, c.mean[at], (np.sqrt(c.variance) * c.scale)[at], c.loading[at])
 
     def where(self, group: int) -> str:
         return f" in group {self.groups[group]!r}" if self.groups[group] else ""

@@ -54,6 +54,7 @@ def test_a_row_with_a_missing_value_gets_no_scores_and_the_input_is_untouched(mo
 
 def test_no_rows(model):
     assert model.transform(MATRIX[:0]).shape == model.transform(FRAME[:0]).shape == (0, 2)
+    assert model.transform([], statistics=True) == []
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,16 @@ def test_what_moved_names_the_group_the_spread_and_new_features(lite):
     ]
 
 
+def test_what_moved_compares_only_like_units(lite):
+    frame = oracle.table()
+    lite.put("source", frame)
+    lite.run("fit", transforms={"x0": "asinh"})
+    lite.put("source", frame.assign(x0=2 * frame["x0"]))
+    moved = lite.run("fit", transforms={"x0": "asinh", "x1": "asinh"}).what_moved
+    assert moved[1] == "Not compared, as their transforms differ: 'x1'."
+    assert [sentence.split(" by ")[0] for sentence in moved if "mean" in sentence] == ["The mean of 'asinh(x0)' fell"]
+
+
 def test_a_pin_holds_until_the_next_promote(any_year):
     year, db = any_year, any_year.db
     year.run("fit", 2), year.run("fit", 6)

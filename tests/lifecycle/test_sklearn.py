@@ -55,6 +55,15 @@ def test_components_beyond_the_rank_leave_the_statistics_sound(dtype, n_rows):
     assert found[:, -3].sum() / (n_rows - 1) == pytest.approx(min(n_rows - 1, 61), rel=1e-3)
 
 
+def test_an_estimator_of_embeddings_reads_an_array_column(duck):
+    duck.put("source", FRAME)
+    pca = PCA(2).fit(matrix := COLUMNS.to_numpy())
+    duck.run("save_model", model=Model.from_sklearn(pca, {"v": 5}))
+    duck.run("transform", sql="SELECT id, [x0, x1, x2, x3, x4] AS v FROM source")
+    np.testing.assert_allclose(oracle.scores(duck.frame("FROM scores ORDER BY id")), pca.transform(matrix))
+    np.testing.assert_allclose(duck.run("load_model").to_sklearn().transform(matrix), pca.transform(matrix))
+
+
 def test_sound_rows_are_flagged_no_more_than_alpha_and_a_broken_one_is():
     fitted, fresh = (oracle.correlated(5000, 12, rows_seed=seed) for seed in (1, 2))
     model = Model.from_sklearn(make_pipeline(StandardScaler(), PCA(4)).fit(fitted), list("abcdefghijkl"))
@@ -102,6 +111,7 @@ def test_what_scikit_learn_cannot_do_is_refused_by_name(lite, options):
         (PCA(2).fit(COLUMNS.to_numpy()), None, "fitted on 5 features, and features has 0"),
         (PCA(2).fit(COLUMNS), list("aabcd"), "has 4 different names"),
         (PCA(2).fit(COLUMNS), COLUMNS.columns[::-1], "in other places"),
+        (PCA(2).fit(COLUMNS), set(COLUMNS), "order matters"),
     ],
 )
 def test_what_cannot_come_in(estimator, features, message):
