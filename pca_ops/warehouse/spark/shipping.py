@@ -8,7 +8,7 @@ from zipfile import ZipFile
 PACKAGE = Path(__file__).parents[2]
 # The steps, and the classes that they are pickled with.
 SHIPPED = (
-    *("chunk.py", "errors.py", "in_memory.py", "model.py", "text.py", "result.py", "threads.py"),
+    *("chunk.py", "errors.py", "in_memory/*.py", "model.py", "text.py", "result.py", "threads.py"),
     *("core/*.py", "spec/*.py", "steps/*.py", "warehouse/schema.py", "warehouse/spark/executor.py"),
 )
 EMPTIED = ("__init__.py", "warehouse/__init__.py", "warehouse/spark/__init__.py")  # they import the drivers
