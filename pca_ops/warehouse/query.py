@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import takewhile
-from operator import eq
 from typing import Any, Literal
 
 from pca_ops.errors import UserError, suggestion
@@ -19,7 +17,7 @@ _COMMENT = re.compile(r"/\*.*?\*/|\S[^\n]*", re.DOTALL)
 _HINTS = ("/*+", "/*!")
 _QUOTED = re.compile(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')""")
 SHORT_VALUE = 3  # characters; a value this short is likelier a word of the message, unless it is in quotes
-VALUE_START = 8  # characters that give a value away, where a message has cut it short
+STRETCH = 8  # characters in a row that a message shares with a value only by quoting it
 
 
 @cache
@@ -116,8 +114,10 @@ def without_values(message: str, parameters: Mapping[str, Any], literal: Callabl
         for spelling in (str(item).strip(), literal(item).partition("'")[2][:-1].strip())  # as given, and as escaped
         if spelling
     }
-    for value in sorted((value for value in names if len(value) > SHORT_VALUE), key=len, reverse=True):
-        message = _replace_from_start(message, value, names[value])
+    message = _without_stretches(message, names)
+    for value, name in names.items():
+        if SHORT_VALUE < len(value) < STRETCH and value in message:
+            message = name.join(re.split(rf"(?<![\w:]){re.escape(value)}(?!\w)", message))
 
     def piece(quoted: re.Match) -> str:
         shown = quoted[0].casefold()
@@ -127,11 +127,14 @@ def without_values(message: str, parameters: Mapping[str, Any], literal: Callabl
     return _QUOTED.sub(piece, message)
 
 
-def _replace_from_start(message: str, value: str, name: str) -> str:
-    if len(value) < VALUE_START:
-        return re.sub(rf"(?<!\w|:){re.escape(value)}(?!\w)", lambda _: name, message)
-    done = ""
-    while (start := message.find(value[:VALUE_START])) >= 0:
-        shared = sum(takewhile(bool, map(eq, message[start:], value)))
-        done, message = done + message[:start] + name, message[start + shared :]
-    return done + message
+def _without_stretches(message: str, names: Mapping[str, str]) -> str:
+    """A message may cut a long value short, or escape some of it in a way of its own."""
+    stretches = {value[i : i + STRETCH]: name for value, name in names.items() for i in range(len(value) - STRETCH + 1)}
+    shown, hidden_until = [], -1
+    for i, character in enumerate(message):
+        if name := stretches.get(message[i : i + STRETCH]):
+            shown += [name] if i > hidden_until else []
+            hidden_until = i + STRETCH
+        elif i >= hidden_until:
+            shown.append(character)
+    return "".join(shown)

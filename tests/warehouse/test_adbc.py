@@ -12,6 +12,7 @@ from adbc_driver_postgresql import dbapi
 import pca_ops
 from pca_ops.errors import Cancelled, TransientError, UserError
 from tests.support import oracle
+from tests.support.databases import Database
 from tests.support.servers import free_port, wait_until
 
 
@@ -67,6 +68,20 @@ def test_a_window_is_in_utc_whatever_the_servers_zone(pg, duck, run, kind):
         time_zone="UTC",
     )
     assert duck.query("SELECT min(id), max(id) FROM scores") == [(24, 47)]
+
+
+def test_two_files_of_one_name_are_two_sources(duck, tmp_path):
+    from adbc_driver_sqlite import dbapi as sqlite
+
+    def opener(folder):
+        (tmp_path / folder).mkdir()
+        Database("sqlite", f"sqlite:///{tmp_path / folder}/wh.db").put("source", oracle.table(20, 2))
+        return partial(sqlite.connect, str(tmp_path / folder / "wh.db"))
+
+    duck.run("fit_transform", url=(first := opener("a")), destination_url=duck.url)
+    duck.run("transform", url=first, destination_url=duck.url)
+    with duck.refuses("another source"):
+        duck.run("transform", url=opener("b"), destination_url=duck.url)
 
 
 def test_cancelling_ends_the_query(pg, duck, run):
