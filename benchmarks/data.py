@@ -10,6 +10,7 @@ import adbc_driver_postgresql.dbapi
 import adbc_driver_sqlite.dbapi
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pymysql
 
@@ -63,10 +64,12 @@ class Table:
             return pa.array([f"level {i}" for i in range(count)]).take(random.integers(count, size=len(ids)))
 
         def texts(is_long):
-            """Random letters, which no database can compress much."""
-            ends = np.cumsum([0, *np.where(is_long, TEXT_LENGTH, 8)], dtype=np.int32)
-            letters = random.integers(ord("a"), ord("z") + 1, ends[-1], np.uint8)
-            return pa.StringArray.from_buffers(len(ids), pa.py_buffer(ends), pa.py_buffer(letters))
+            """For each row, 100 random letters over and over; or only the first 8 of them."""
+            letters = random.integers(ord("a"), ord("z") + 1, (len(ids), 100), np.uint8)
+            phrases = pa.array(letters.view("S100").ravel()).cast(pa.string())
+            return pc.if_else(
+                is_long, pc.binary_repeat(phrases, TEXT_LENGTH // 100), pc.utf8_slice_codeunits(phrases, 0, 8)
+            )
 
         makers = {
             "text": lambda: {"note": texts(ids >= 0)},
@@ -126,6 +129,8 @@ def _definitions(table):
 
 def _to_duckdb(db, table):
     with db.cursor() as cursor:  # with no primary key, as is usual there
+        if table.variant.endswith("text"):  # or making it would take many minutes
+            cursor.execute("SET disabled_compression_methods = 'dict_fsst,fsst'")
         cursor.register("generated", _stream(table))
         cursor.execute(f"CREATE TABLE {table.name} AS FROM generated")
 

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import pca_ops
 from benchmarks.data import Table, day
 from benchmarks.race import OURS, PCA_OPS, Race, medians, timed
+from benchmarks.serving import serving
 
 POSTGRES = Table("postgresql", 1_000_000, 50)
 DUCKDB = Table("duckdb", 2_000_000, 50)
@@ -276,6 +277,7 @@ SUITES = [
     one_day,
     memory,
     long_text,
+    serving,
     overheads,
     shapes,
     features,

@@ -5,8 +5,9 @@ from datetime import UTC
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from pca_ops.jobs import sheets
 from pca_ops.jobs.session import Session
-from pca_ops.spec.arguments import Reading
+from pca_ops.spec.arguments import Fitting, Reading
 from pca_ops.steps.layout import Layout
 from pca_ops.warehouse import query
 from pca_ops.warehouse.base import Warehouse
@@ -23,8 +24,14 @@ def rows_of(session: Session, spec: Reading) -> Selection:
         relation = db.describe_table(existing_table(db, spec.source_table, "source_table"))
     else:
         relation = db.describe_query(str(spec.sql), spec.parameters or {})
+    filters = []
+    if relation.may_be_a_sheet:
+        sheets.check_header(db, relation)
     time_column = _time_column(session, relation, spec) if spec.time_column else None
-    return Selection(relation=relation, time_column=time_column, window=spec.window)
+    if relation.may_be_a_sheet:
+        db.check_files(relation, time_column)
+        filters = [] if spec.window else sheets.without_empty_rows(db, relation)  # an empty row is in no window
+    return Selection(relation=relation, time_column=time_column, window=spec.window, filters=filters)
 
 
 def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
@@ -48,6 +55,10 @@ def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
 
 def check_numbers(session: Session, spec: Reading, selection: Selection) -> None:
     """Refuse what a spreadsheet leaves among the numbers."""
+    if selection.relation.may_be_a_sheet:
+        sheets.refuse_totals(session.source, selection)
+        automatic = isinstance(spec, Fitting) and not spec.feature_columns
+        sheets.check_values(session.source, selection, chosen_automatically=automatic)
 
 
 def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:

@@ -34,6 +34,10 @@ class Expressions:
         field = self.db.field(column)
         return self._cast(f"NULLIF(TRIM({field}), '')" if column.kind is Kind.TEXT else field)
 
+    def double_or_null(self, column: Column) -> str:
+        """For a look at text that may hold anything. On DuckDB and SQLite only."""
+        return f"TRY_CAST({self.db.field(column)} AS DOUBLE)"
+
     def _cast(self, value: str) -> str:
         return f"CAST({value} AS DOUBLE)"
 
@@ -127,6 +131,8 @@ class SQLite(Expressions):
         # The comparison converts text only if all of it is a number. A bare CAST makes 0 of the rest.
         field = self.db.field(column)
         return f"CASE WHEN CAST({field} AS NUMERIC) = {field} THEN CAST({field} AS REAL) END"
+
+    double_or_null = double
 
     def text(self, column: Column) -> str:
         return f"{super().text(column)} COLLATE BINARY"

@@ -32,6 +32,7 @@ TEMPORAL = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
 # Copied as their text, which the database parses back to the same value. Arrow would change some.
 CARRIED_AS_TEXT = frozenset({Kind.DECIMAL, Kind.UUID, Kind.ARRAY, Kind.OTHER})
 UNBOUNDED = frozenset({Kind.TEXT, Kind.BINARY, Kind.ARRAY, Kind.OTHER})  # one value may take megabytes
+SHEET_ROWS = 100_000  # up to which a table with no key is checked as a CSV file is, since that takes a scan
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Relation:
     primary_key: Sequence[str] = ()
     key_is_enforced: bool = True
     estimated_rows: int | None = None
+    may_be_a_sheet: bool = False  # a CSV file, or a table that looks like one's import
 
     @cached_property
     def by_name(self) -> dict[str, Column]:

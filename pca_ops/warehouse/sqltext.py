@@ -35,6 +35,9 @@ class SQLText:
     def masked(self, message: str) -> str:
         return query.without_values(message, self._parameters, self.literal)
 
+    def check_files(self, relation: Relation, time_column: Column | None) -> None:
+        """Refuse a file behind this relation that the database would misread."""
+
     def render(self, statement: sa.ClauseElement) -> str:
         return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
 

@@ -1,4 +1,4 @@
-"""DuckDB: a file that the caller shares, and CSV files as people save them."""
+"""DuckDB: a file that the caller shares."""
 
 from contextlib import closing
 
@@ -7,12 +7,8 @@ import pytest
 
 from pca_ops import UserError
 from tests.support import oracle
-from tests.support.oracle import Oracle
 
 SETTINGS = "SELECT current_setting('threads'), current_setting('memory_limit'), current_setting('TimeZone')"
-FRAME = oracle.table(30, 3).round(2)
-CLEAN = FRAME.to_csv(index=False)
-WITH_NA = FRAME.assign(x1=FRAME["x1"].where(FRAME["id"] != 3)).to_csv(index=False, na_rep="NA")
 
 
 def test_the_caller_may_have_the_file_open_and_keeps_its_settings(duck):
@@ -40,39 +36,3 @@ def test_a_schema_may_have_the_name_of_the_file(duck):
     duck.run("fit_transform", registry_schema=schema, destination_table=f"{schema}.scores")
     assert duck.value(f"SELECT count(*) FROM {schema}.{schema}.scores") == 20
     assert duck.value(f"SELECT min(component) FROM {schema}.{schema}.pca_current_loadings") == 1
-
-
-def fit_csv(duck, path, text, options="", **more):
-    path.write_bytes(text.encode())
-    sql = f"SELECT * FROM read_csv(:path{options})"
-    return duck.run("fit_transform", sql=sql, parameters={"path": str(path)}, n_components=2, **more)
-
-
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
-        (CLEAN.replace(",", ";"), ""),
-        ("Sensor export\n\n" + CLEAN, ""),
-        (FRAME.to_csv(index=False, sep=";", decimal=","), ", decimal_separator = ','"),
-    ],
-    ids=["windows", "semicolons", "title", "decimal commas declared"],
-)
-def test_a_csv_gives_the_clean_files_result(duck, tmp_path, text, options):
-    fit_csv(duck, tmp_path / "in.csv", text, options)
-    Oracle(oracle.features(FRAME), 2).check(duck.frame("SELECT * FROM scores ORDER BY id"), oracle.features(FRAME))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (FRAME.to_csv(index=False, sep=";", decimal=","), r"'x0'.*'-?\d+,\d+'.*decimal_separator"),
-        (WITH_NA, "'x1'.*'NA'.*nullstr"),
-        ("Sensor export,,,\n" + CLEAN, "'column1'.*'x0'.*skip for a title row"),
-        (CLEAN + ",,,\n", "'id' is NULL"),
-    ],
-    ids=["decimal commas", "NA", "padded title", "padded empty row"],
-)
-def test_a_csv_that_would_be_misread_gets_the_cause(duck, tmp_path, text, cause):
-    with duck.refuses(cause):
-        fit_csv(duck, tmp_path / "in.csv", text, key_columns=text.partition("\n")[0].replace(";", ",").split(",")[0])

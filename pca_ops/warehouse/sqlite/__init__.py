@@ -19,7 +19,7 @@ from pca_ops.errors import UserError
 from pca_ops.spec.arguments import Window
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.rows import Stream
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.schema import SHEET_ROWS, Column, Kind, Relation, Selection, TableName
 from pca_ops.warehouse.sqlite import scan
 from pca_ops.warehouse.sqlite import values as convert
 from pca_ops.warehouse.sqlite.readers import Reader
@@ -153,7 +153,22 @@ class SQLite(Warehouse):
 
     def describe_table(self, table: TableName) -> Relation:
         keys = self.values(f"SELECT name FROM pragma_table_info({self.literal(table.name)}) WHERE pk ORDER BY pk")
-        return Relation(self.ref(table), self._columns_of(table.name), table, keys)
+        columns = self._columns_of(table.name)
+        is_small = not keys and self._has_rowid(table) and self._rowids(table)[1] <= SHEET_ROWS
+        return Relation(self.ref(table), columns, table, keys, may_be_a_sheet=is_small or _all_text(columns))
+
+    def describe_query(self, sql: str, parameters: Mapping[str, Any]) -> Relation:
+        relation = super().describe_query(sql, parameters)
+        return replace(relation, may_be_a_sheet=_all_text(relation.columns))
+
+    def _has_rowid(self, table: TableName) -> bool:
+        name = self.literal(table.name)
+        is_shadowed = f"EXISTS (SELECT 1 FROM pragma_table_xinfo({name}) c WHERE lower(c.name) = '_rowid_')"
+        ordinary = f"rootpage AND sql NOT LIKE '%WITHOUT%ROWID%' AND NOT {is_shadowed}"
+        return self.values(f"SELECT {ordinary} FROM sqlite_master WHERE name = {name}") == [1]
+
+    def _rowids(self, table: TableName) -> list[int]:
+        return [self.values(f"SELECT {end}(_rowid_) FROM {self.ref(table)}")[0] or 0 for end in ("min", "max")]
 
     def _query_columns(self, sql: str) -> list[Column]:
         self.execute("DROP VIEW IF EXISTS temp.pca_query")
@@ -168,7 +183,7 @@ class SQLite(Warehouse):
         columns = [self._column(name, native) for name, native in declared]
         unsure = self._samples(table, [c for c in columns if c.kind in (Kind.OTHER, Kind.BINARY)])
         columns = [_by_values(c, unsure[c]) if c in unsure else c for c in columns]
-        if any(column.kind is not Kind.TEXT for column in columns):
+        if not _all_text(columns):
             return columns
         # A CSV import makes every column TEXT, and then the types tell nothing.
         return [
@@ -249,16 +264,10 @@ class SQLite(Warehouse):
 
     def _rowid_ranges(self, selection: Selection, threads: int) -> list[list[str]]:
         """Conditions that split a large table among readers; none where one reader is better."""
-        table, names = selection.relation.table, {name.casefold() for name in selection.relation.by_name}
-        if not table or selection.window or threads < 2 or "_rowid_" in names:
+        table = selection.relation.table
+        if not table or selection.window or threads < 2 or not self._has_rowid(table):
             return []
-        has_rowid = self.values(
-            f"SELECT rootpage AND sql NOT LIKE '%WITHOUT%ROWID%' FROM sqlite_master "
-            f"WHERE name = {self.literal(table.name)}"
-        )
-        if has_rowid != [1]:
-            return []
-        low, high = (self.values(f"SELECT {end}(_rowid_) FROM {self.ref(table)}")[0] or 0 for end in ("min", "max"))
+        low, high = self._rowids(table)
         most_values = min((high - low) * selection.width, Path(str(self.url.database)).stat().st_size // 4)
         count = min(threads, most_values // VALUES_PER_READER)
         return ranges("src._rowid_", [low + (high - low) * i // count for i in range(1, count)]) if count > 1 else []
@@ -279,6 +288,10 @@ class SQLite(Warehouse):
                     if len(part):
                         bound = part.reshape(-1, count * len(names)).tolist()
                         self._connection.executemany(head + ", ".join([row] * count), bound)
+
+
+def _all_text(columns: Iterable[Column]) -> bool:
+    return all(column.kind is Kind.TEXT for column in columns)
 
 
 def _by_values(column: Column, present: list[Any]) -> Column:

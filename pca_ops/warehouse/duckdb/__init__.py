@@ -5,8 +5,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -20,11 +21,14 @@ from pca_ops.errors import UserError
 from pca_ops.run import Run
 from pca_ops.warehouse.base import Warehouse, chunk_from_batch, type_sizes
 from pca_ops.warehouse.batches import resized
+from pca_ops.warehouse.duckdb import csv_files
 from pca_ops.warehouse.rows import Rows, Stream
-from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
+from pca_ops.warehouse.schema import CARRIED_AS_TEXT, NUMERIC, SHEET_ROWS, Column, Kind, Relation, Selection, TableName
 
 MEMORY_MB = 400  # left alone, DuckDB caches up to 80% of the machine's memory
 SCAN_MEMORY_MB = 128  # for a plain table: reusing few buffers is quicker than filling new ones
+CHECKPOINT_BYTES = 16 << 20  # where DuckDB's own threshold is
+LONG_TEXT_BYTES = 4096  # on average; from here on DuckDB offers ZSTD
 VECTOR_ROWS = 2048  # what DuckDB makes at a time, however long the rows are
 MEMORY_MB_PER_COLUMN = 0.6  # each thread pins a block of every column that it scans
 
@@ -79,6 +83,7 @@ class DuckDB(Warehouse):
         self._connection: Any = None
         self._changed: set[str] = set()
         self._scan_mb = 0.0
+        self._loaded_bytes = 0
 
     def connect(self) -> None:
         path = self.url.database or ":memory:"
@@ -136,7 +141,10 @@ class DuckDB(Warehouse):
             self._set(option, value)
 
     def close(self) -> None:
-        self._held.close()
+        with self._held, suppress(duckdb.Error):
+            # The last to close would do it anyway, but after our memory limit is lifted.
+            if self._loaded_bytes > CHECKPOINT_BYTES:
+                self._connection.execute("CHECKPOINT")
 
     def interrupt(self) -> None:
         self._connection.interrupt()
@@ -153,6 +161,11 @@ class DuckDB(Warehouse):
         cause = super()._cause(error)
         if "Out of Memory" in cause:
             return cause.split(" Possible solutions")[0] + ". Allow it more in the URL, as in ?memory_limit=4GB"
+        if "Error when sniffing" in cause:
+            return cause.split(" The search space")[0] + (
+                ". Its lines may differ in their line ends or their number of fields. Save it again, or give "
+                "read_csv its delim, quote, skip or strict_mode = false"
+            )
         return cause
 
     def ref(self, table: TableName) -> str:
@@ -188,7 +201,29 @@ class DuckDB(Warehouse):
         )
         size = self.values(f"SELECT estimated_size FROM duckdb_tables() {where}")
         columns = self._query_columns(f"FROM {self.ref(table)}")
-        return Relation(self.ref(table), columns, table, keys, estimated_rows=next(iter(size), None))
+        relation = Relation(self.ref(table), columns, table, keys, estimated_rows=next(iter(size), None))
+        is_sheet = not keys and size[0] <= SHEET_ROWS if size else bool(self._csv_reads(relation))
+        return replace(relation, may_be_a_sheet=is_sheet)
+
+    def describe_query(self, sql: str, parameters: Mapping[str, Any]) -> Relation:
+        relation = super().describe_query(sql, parameters)
+        return replace(relation, may_be_a_sheet=bool(self._csv_reads(relation)))
+
+    def _csv_reads(self, relation: Relation) -> list[str]:
+        """In a query, or in the definition of a view."""
+        texts = [relation.sql]
+        if table := relation.table:
+            texts = self.values(
+                "SELECT sql FROM duckdb_views WHERE database_name = current_database() "
+                f"AND schema_name = {self.literal(table.schema)} AND view_name = {self.literal(table.name)}"
+            )
+        return [arguments for text in texts for arguments in csv_files.arguments_of_reads(self, text)]
+
+    def check_files(self, relation: Relation, time_column: Column | None) -> None:
+        for arguments in self._csv_reads(relation):
+            csv_files.refuse_rounding(self, arguments)
+            if time_column:
+                csv_files.refuse_guessed_dates(self, arguments, time_column.name)
 
     def hazard(self, table: TableName, *, deleting: bool) -> str | None:
         children = self.values(
@@ -239,9 +274,13 @@ class DuckDB(Warehouse):
         self._tune("memory_limit", f"{max(MEMORY_MB, self._scan_mb):.0f}MB")
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        batches = iter(batches)
-        if (first := next(batches, None)) is None:
-            return
+        for is_long, alike in groupby(batches, _has_long_text):
+            if is_long:  # trying FSST on it takes many times longer than the rest of the job
+                self._tune("disabled_compression_methods", "dict_fsst,fsst")
+            self._insert(table, alike, constants)
+
+    def _insert(self, table: TableName, batches: Iterator[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
+        first = next(batches)
         feed, view = _Feed(first.schema, chain([first], batches)), f"pca_feed_{uuid4().hex[:12]}"
         extra = "".join(f", {self.literal(value)} AS {self.quote(name)}" for name, value in constants.items())
         try:
@@ -251,8 +290,14 @@ class DuckDB(Warehouse):
             self.execute(f"INSERT INTO {self.ref(table)} BY NAME SELECT *{extra} FROM {view}")
             self._tune("preserve_insertion_order", "true")
         finally:
+            self._loaded_bytes += feed.n_bytes
             if feed.error:
                 raise feed.error from None
+
+
+def _has_long_text(batch: pa.RecordBatch) -> bool:
+    texts = (array for array in batch.columns if array.type in (pa.string(), pa.binary()))
+    return any(array.nbytes > LONG_TEXT_BYTES * max(len(array), 1) for array in texts)
 
 
 class _Feed:
@@ -260,11 +305,13 @@ class _Feed:
 
     def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         self._schema, self._batches = schema, batches
+        self.n_bytes = 0
         self.error: BaseException | None = None
 
     def _checked(self) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._batches:
+                self.n_bytes += batch.get_total_buffer_size()
                 yield batch if batch.schema == self._schema else batch.cast(self._schema)
         except Exception as error:
             self.error = error
