@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 ROOMS = """
     __main__ cli jobs report export publish registry warehouse
 
-    lifecycle model in_memory
+    fitting lifecycle model in_memory
 
     steps core chunk threads spec
 

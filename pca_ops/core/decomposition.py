@@ -1,6 +1,6 @@
 """From moments to fitted components: count, signs, rotation, whitening and limits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from pca_ops.core import Bools, Floats, Ints, count, divide, limits
 from pca_ops.core.moments import Moments
 from pca_ops.core.rotation import varimax
-from pca_ops.core.spectrum import Spectrum, spectrum_of
+from pca_ops.core.spectrum import EPSILON, Spectrum, spectrum_of, varying
 from pca_ops.errors import UserError
 
 DEFAULT_SHARE = 0.95
 SIGN_TIE = 1e-8
 EIGENVALUE_TIE = 1e-6
+BROKEN_ABOVE = 1e-10  # SPE as a share of the total variance, where the fitted rows have none but rounding
+WORKING_ROWS, WORKING_COMPONENTS = 4, 100  # a working model's rows for each component, and its most components
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,15 @@ class Components:
     def communality(self) -> Floats:
         return np.square(self.loading).sum(axis=2)
 
+    def for_fitted_rows(self) -> "Components":
+        """With the limits that flag the rows which the fit saw."""
+        if self.fitted_t2_limit is None or self.fitted_spe_limit is None:
+            return self
+        return replace(self, t2_limit=self.fitted_t2_limit, spe_limit=self.fitted_spe_limit)
+
+    def of_group(self, g: int) -> "Components":
+        return replace(self, **{name: array[g : g + 1] for name, array in vars(self).items() if array is not None})
+
     @property
     def kept(self) -> Bools:
         return np.arange(self.eigenvalue.shape[1]) < self.n_components[:, None]
@@ -91,19 +102,36 @@ class Reference:
     n_components: Ints
     coefficient: Floats
     loading: Floats
+    # (1, features, components): the model of all groups together, for the components that have no other guide.
+    pooled: "Reference | None" = None
 
 
 @dataclass(frozen=True)
 class Decomposition:
     components: Components
+    spectrum: Spectrum
     similarity: float | None  # the lowest cosine between a component and its reference
     tied_groups: Ints  # where a kept eigenvalue nearly equals the next
 
 
-def fittable(moments: Moments) -> Bools:
+def fittable(moments: Moments, epsilon: Floats | float = EPSILON) -> Bools:
     """The groups with two rows, a value of every feature, and some variance."""
-    low, high = moments.low, moments.high
-    return (moments.count >= 2) & (low <= high).all(axis=1) & (low < high).any(axis=1)
+    return (moments.count >= 2) & (moments.low <= moments.high).all(axis=1) & varying(moments, epsilon).any(axis=1)
+
+
+def working_model(moments: Moments) -> Components:
+    """A model with as many components as its rows can bear, to estimate gaps and to measure distances.
+
+    A group that isn't `fittable` gets one under which every row lies at the mean.
+    """
+    if (unfit := ~fittable(moments)).any():
+        moments = moments.take(np.arange(len(unfit)))
+        moments.count[unfit], moments.weight[unfit], moments.low[unfit], moments.high[unfit] = 2, 2, 0, 0
+    spectrum = spectrum_of(
+        moments, standardize=True, is_level=np.zeros(moments.mean.shape[1], bool), varies=varying(moments)
+    )
+    most = np.clip(moments.count // WORKING_ROWS, 1, WORKING_COMPONENTS).astype(np.int64)
+    return _with_count(moments, spectrum, np.minimum(spectrum.resolved, most), Settings(), None).components
 
 
 def decompose(
@@ -111,36 +139,50 @@ def decompose(
     settings: Settings,
     *,
     is_level: Bools | None = None,
+    epsilon: Floats | float = EPSILON,
     reference: Reference | None = None,
     cap_at_rank: bool = False,
 ) -> Decomposition:
-    """Fit every group; all must be `fittable`."""
+    """Fit every group; all must be `fittable`. `epsilon` is the relative rounding of each feature's type."""
     if is_level is None:
         is_level = np.zeros(moments.mean.shape[1], bool)
-    spectrum = spectrum_of(moments, standardize=settings.standardize, is_level=is_level)
+    spectrum = spectrum_of(
+        moments, standardize=settings.standardize, is_level=is_level, varies=varying(moments, epsilon)
+    )
     k = _count(spectrum, moments.count, settings, reference, cap_at_rank)
+    return _with_count(moments, spectrum, k, settings, reference)
+
+
+def _with_count(
+    moments: Moments, spectrum: Spectrum, k: Ints, settings: Settings, reference: Reference | None
+) -> Decomposition:
     is_kept = np.arange(spectrum.values.shape[1]) < k[:, None]
-    width = int(k.max())
+    width = max(int(k.max()), 1)
     eigenvalue, dropped = (spectrum.values * is_kept)[:, :width], spectrum.values * ~is_kept
     sd, root = np.sqrt(spectrum.variance)[:, :, None], np.sqrt(eigenvalue)[:, None, :]
 
     coefficient = spectrum.vectors[:, :, :width] * is_kept[:, None, :width]
-    signs, similarity = _orient(coefficient, reference.coefficient if reference else None)
+    signs, similarity = _orient(coefficient, reference, "coefficient")
     coefficient = coefficient * signs + 0.0  # no negative zeros in the tables
     pattern, unit_weight, explained = coefficient * root, divide(coefficient, root), eigenvalue
     if settings.rotation:
         turn = varimax(pattern, k)
-        signs, similarity = _orient(divide(pattern @ turn, sd), reference.loading if reference else None)
+        signs, similarity = _orient(divide(pattern @ turn, sd), reference, "loading")
         pattern, unit_weight = pattern @ turn * signs, unit_weight @ turn * signs
         explained = np.square(pattern).sum(axis=1)
     score_weight = unit_weight * np.sqrt(explained)[:, None, :] if settings.rotation else coefficient
 
+    # With rows to spare and no variance dropped, the features obey exact relations, which any SPE breaks.
+    n, rate, spe_limit = moments.count, settings.alpha / 2, limits.spe_limit(dropped, settings.alpha / 2)
+    is_exact = np.isnan(spe_limit) & (k < spectrum.mean.shape[1]) & (k < n - 1)
+    spe_limit = np.where(is_exact, BROKEN_ABOVE * spectrum.variance.sum(axis=1), spe_limit)
+    t2_limit = limits.t2_limit(n, k, rate)
     components = Components(
         n_rows=moments.count.astype(np.int64),
         n_components=k,
         rank=spectrum.rank,
-        t2_limit=limits.t2_limit(moments.count, k, settings.alpha),
-        spe_limit=limits.spe_limit(dropped, settings.alpha),
+        t2_limit=t2_limit,
+        spe_limit=spe_limit,
         mean=spectrum.mean,
         scale=spectrum.scale,
         variance=spectrum.variance,
@@ -154,7 +196,7 @@ def decompose(
         score_weight=unit_weight if settings.whiten else score_weight,
     )
     tied = is_kept[:, :-1] & (spectrum.values[:, 1:] > spectrum.values[:, :-1] * (1 - EIGENVALUE_TIE))
-    return Decomposition(components, similarity, np.flatnonzero(tied.any(axis=1)))
+    return Decomposition(components, spectrum, similarity, np.flatnonzero(tied.any(axis=1)))
 
 
 def _count(
@@ -174,7 +216,7 @@ def _count(
         wanted = count.by_minka(spectrum, n_rows)
     elif isinstance(asked, int):
         wanted = np.full(len(n_rows), asked)
-    elif reference and settings.explained_variance is None:
+    elif reference and reference.n_components.any() and settings.explained_variance is None:
         wanted = np.where(reference.n_components > 0, reference.n_components, wanted)
         origin = f"The current version's count of {wanted[0]} components"
     else:
@@ -195,16 +237,17 @@ def _count(
     return np.minimum(wanted, spectrum.resolved)
 
 
-def _orient(vectors: Floats, reference: Floats | None) -> tuple[Floats, float | None]:
+def _orient(vectors: Floats, reference: Reference | None, like: str) -> tuple[Floats, float | None]:
     """The signs that point each column the way of its reference, else make its largest entry positive."""
     size = np.abs(vectors)
     largest = (size >= size.max(axis=1, keepdims=True) - SIGN_TIE).argmax(axis=1, keepdims=True)
     signs = np.where(np.take_along_axis(vectors, largest, axis=1) < 0, -1.0, 1.0)
     if reference is None:
         return signs, None
-    width = min(vectors.shape[2], reference.shape[2])
-    ours, theirs = vectors[:, :, :width], reference[:, :, :width]
-    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-    cosine = divide((ours * theirs).sum(axis=1), lengths)
-    signs[:, 0, :width] = np.where(np.abs(cosine) > SIGN_TIE, np.sign(cosine), signs[:, 0, :width])
+    for guide in filter(None, [reference.pooled, reference]):
+        width = min(vectors.shape[2], guide.coefficient.shape[2])
+        ours, theirs = vectors[:, :, :width], getattr(guide, like)[:, :, :width]
+        lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+        cosine = divide((ours * theirs).sum(axis=1), lengths)
+        signs[:, 0, :width] = np.where(np.abs(cosine) > SIGN_TIE, np.sign(cosine), signs[:, 0, :width])
     return signs, min(1.0, float(np.abs(cosine)[lengths > 0].min())) if lengths.any() else None

@@ -1,17 +1,15 @@
-"""The values of T² and SPE above which a row is an outlier."""
+"""The values of T² and SPE above which a row is an outlier: from formulas, or from a sample of them."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
 
 from pca_ops.core import Floats, Ints, divide
 
-MIN_FLAGGED_ROWS = 10  # an empirical limit needs n·α rows above it to be worth more than the formula
-DIGIT_BITS = 8
-DIGITS = 6  # sign, exponent and 36 bits of mantissa: eleven significant figures
+ROWS_ABOVE = 20  # a limit with this many values above it is read off them; with fewer, off their tail's shape
+PRIOR_SHAPE, PRIOR_SPREAD = 0.2, 0.3  # of that tail; 0 is a Gaussian's squared distance
+ROUNDING = 1e-9  # keeps a row that ties with the limit below it
 
 
 def preload() -> None:
@@ -19,14 +17,22 @@ def preload() -> None:
     threading.Thread(target=import_module, args=["scipy.special"]).start()
 
 
-def t2_limit(n: Floats, k: Ints, alpha: float) -> Floats:
-    """k(n − 1)/(n − k) · F₁₋α(k, n − k)."""
+def t2_limit(n: Floats, k: Ints, rate: float) -> Floats:
+    """k(n − 1)/(n − k) · F(k, n − k), which this share of fresh Gaussian rows exceeds."""
     from scipy.special import fdtri
 
-    return k * (n - 1) / (n - k) * fdtri(k, n - k, 1 - alpha)
+    return k * (n - 1) / (n - k) * fdtri(k, n - k, 1 - rate)
 
 
-def spe_limit(dropped: Floats, alpha: float) -> Floats:
+def fitted_t2_limit(n: Floats, k: Ints, rate: float) -> Floats:
+    """(n − 1)²/n · Beta(k/2, (n − k − 1)/2). A fitted row draws the model towards itself, which caps its T²."""
+    from scipy.special import betaincinv
+
+    share = betaincinv(k / 2, np.maximum(n - k - 1, 1e-9) / 2, 1 - rate)
+    return (n - 1) ** 2 / n * share * (1 + ROUNDING)
+
+
+def spe_limit(dropped: Floats, rate: float) -> Floats:
     """Pearson's three-moment χ² fit to the dropped eigenvalues; NaN where they hold no variance.
 
     The usual Jackson–Mudholkar formula can flag nearly every row, when its h₀ is negative.
@@ -36,39 +42,51 @@ def spe_limit(dropped: Floats, alpha: float) -> Floats:
     unit = dropped.max(axis=1)  # keeps the cubes in range
     first, second, third = (np.sum(divide(dropped, unit[:, None]) ** j, axis=1) for j in (1, 2, 3))
     freedom = np.where(unit > 0, divide(second**3, third**2), np.nan)
-    return unit * (first + divide(third, second) * (chdtri(freedom, alpha) - freedom))
+    return unit * (first + divide(third, second) * (chdtri(freedom, rate) - freedom))
 
 
-@dataclass
-class DigitCounts:
-    """How many values of each series have each next digit."""
-
-    counts: Ints
-
-    @classmethod
-    def of(cls, values: Floats, series: Ints, prefixes: Ints, digit: int) -> "DigitCounts":
-        """Count among the values that start with their series' prefix of `digit` digits."""
-        bits = values.view(np.int64) >> (64 - DIGIT_BITS * (digit + 1))
-        match = bits >> DIGIT_BITS == prefixes[series]
-        cells = series[match] << DIGIT_BITS | bits[match] & ((1 << DIGIT_BITS) - 1)
-        return cls(np.bincount(cells, minlength=len(prefixes) << DIGIT_BITS).reshape(len(prefixes), -1))
-
-    def merge(self, other: "DigitCounts") -> "DigitCounts":
-        self.counts += other.counts
-        return self
+def fresh_factors(n: Floats, k: Ints) -> Floats:
+    """(2, groups): what the formulas for T² and SPE lack, as the mean and the components are only estimates."""
+    return (n + 1) / n * np.array([np.ones(len(n)), ((n - 1) / np.maximum(n - 1 - k, 1)) ** 2])
 
 
-def order_statistics(count: Callable[[Ints, int], DigitCounts], ranks: Ints) -> Floats:
-    """Just above the `ranks`-th smallest value of each non-negative series, in flat memory.
+def joint_limits(statistics: Floats, alpha: float) -> Floats:
+    """A limit for each row of `statistics`, such that a share `alpha` of the columns exceeds at least one.
 
-    Such doubles sort as their bits do, so each pass over the values settles one more digit.
+    With heavy tails, the same columns tend to exceed several, and each limit can then take more of `alpha`.
     """
-    prefixes, series = np.zeros(len(ranks), np.int64), np.arange(len(ranks))
-    for digit in range(DIGITS):
-        counts = count(prefixes, digit).counts
-        reached = counts.cumsum(axis=1)
-        found = (reached[:, :-1] < ranks[:, None]).sum(axis=1)
-        ranks = ranks - (reached - counts)[series, found]
-        prefixes = prefixes << DIGIT_BITS | found
-    # Two steps up, so that rounding in a later scoring can't flag the row that set the limit.
-    return ((prefixes + 2) << (64 - DIGIT_BITS * DIGITS)).view(np.float64)
+    n = statistics.shape[1]
+    top = min(max(ROWS_ABOVE, int(alpha * n / len(statistics))), n // 4)
+    ordered = np.sort(statistics, axis=1)[:, ::-1]
+    either = np.count_nonzero((statistics > ordered[:, top, None]).any(axis=0))
+    rate = alpha * top / max(either, top)
+    return np.array([_exceeded_by(falling, rate) for falling in ordered]) * (1 + ROUNDING)
+
+
+def _exceeded_by(falling: Floats, rate: float) -> float:
+    """The value that a fresh one exceeds at this rate, given others in falling order."""
+    n = len(falling)
+    rank = rate * (n + 1)
+    if rank >= ROWS_ABOVE:
+        return float(np.interp(rank, np.arange(1, n + 1), falling))
+    top = int(np.clip(n // 10, min(ROWS_ABOVE, n // 2), 4 * ROWS_ABOVE))
+    return _pareto_tail(falling[: top + 1], rank)
+
+
+def _pareto_tail(falling: Floats, rank: float) -> float:
+    """The value at this rank of a generalised Pareto law, fitted to all but the last by Zhang and Stephens (2009).
+
+    So few values tell little of its shape, which is drawn towards a mildly heavy tail's.
+    """
+    floor, excess = falling[-1], falling[:-1] - falling[-1]
+    excess = excess[excess > ROUNDING * floor]
+    m = len(excess)
+    if m < max(rank, 4):  # the rest are tied
+        return float(np.interp(rank, np.arange(1, len(falling) + 1), falling))
+    grid = 1 / excess[0] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[3 * m // 4])
+    shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
+    fit = m * (np.log(-grid / shapes) - shapes - 1) - (shapes - PRIOR_SHAPE) ** 2 / (2 * PRIOR_SPREAD**2)
+    weights = np.exp(fit - fit.max())
+    theta = grid @ weights / weights.sum()
+    shape = np.log1p(-theta * excess).mean()
+    return float(floor - np.expm1(shape * np.log((m + 1) / rank)) / theta)

@@ -106,6 +106,12 @@ class Moments:
     def take(self, groups: Ints | slice) -> "Moments":
         return replace(self, **{name: a[groups] for name, a in self.arrays().items() if name in _SHAPES})
 
+    def pooled(self) -> "Moments":
+        """One group with the spread that the rows have about their own groups' means."""
+        count, weight, cross = (a.sum(axis=0, keepdims=True) for a in (self.count, self.weight, self.arrays()["cross"]))
+        reach, zeros = (self.high - self.low).max(axis=0, keepdims=True), np.zeros_like(self.mean[:1])
+        return Moments(count, weight, zeros, -reach, reach, zeros, self.pairs[:1], cross)
+
     def centred_rows(self) -> Floats:
         """The held rows as a factor F of the cross-products F·Fᵀ."""
         assert self.held is not None and self.held_weights is not None

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from pca_ops.core import Bools, Floats, Ints, divide
+from pca_ops.core import Bools, Floats, Ints, divide, gaps
 from pca_ops.core.blocks import Block, blocks, gatherable
 from pca_ops.core.decomposition import Components
 
@@ -24,7 +24,9 @@ class Projection:
 
     model: Components
     block: Block
-    z: Floats  # centred and scaled
+    z: Floats  # centred and scaled, with its gaps filled
+    missing: Bools | None = None
+    scores_by_mean: bool = False  # whether scores take a gap for the mean, though T² and SPE take its estimate
 
     @cached_property
     def _coefficient(self) -> Floats:
@@ -34,10 +36,16 @@ class Projection:
     def _unrotated(self) -> Floats:
         return self._coefficient.mT @ self.z
 
+    @property
+    def _scored(self) -> "Projection":
+        if self.scores_by_mean and self.missing is not None:
+            return Projection(self.model, self.block, np.where(self.missing, 0, self.z))
+        return self
+
     @cached_property
     def scores(self) -> Floats:
-        weight = self.model.score_weight[self.block.groups]
-        return self._unrotated if np.array_equal(weight, self._coefficient) else weight.mT @ self.z
+        weight, scored = self.model.score_weight[self.block.groups], self._scored
+        return scored._unrotated if np.array_equal(weight, self._coefficient) else weight.mT @ scored.z
 
     @cached_property
     def t2(self) -> Floats:
@@ -64,15 +72,28 @@ class Projection:
         return (self.t2 > self.model.t2_limit[at, None]) | (self.spe > self.model.spe_limit[at, None])
 
     @property
+    def distance(self) -> Floats:
+        """T² + SPE/σ²: the squared Mahalanobis distance."""
+        return self.t2 + self.spe * gaps.Precision.of(self.model, self.block.groups).across[:, None]
+
+    @property
+    def features(self) -> Floats:
+        return self._unscaled(self.z)
+
+    @property
     def reconstruction(self) -> Floats:
-        at = self.block.groups
-        return self._coefficient @ self._unrotated * self.model.scale[at, :, None] + self.model.mean[at, :, None]
+        return self._unscaled(self._coefficient @ self._scored._unrotated)
+
+    def _unscaled(self, z: Floats) -> Floats:
+        return z * self.model.scale[self.block.groups, :, None] + self.model.mean[self.block.groups, :, None]
 
     def contributors(self, count: int) -> Ints:
         """The features whose correction would lower SPE most, worst first; -1 where none can be named."""
         at = self.block.groups
         contribution = np.square(self.residual.mT, order="C")
         contribution *= contribution_weight(self.model, at)[:, None, :]
+        if self.missing is not None:
+            contribution[self.missing.mT] = 0
         named = np.empty((len(self.z), count, self.z.shape[2]), np.int64)
         for place in range(count):
             worst = contribution.argmax(axis=2, keepdims=True)
@@ -91,15 +112,26 @@ def contribution_weight(model: Components, groups: Ints | slice = slice(None)) -
     return divide(telling & (outside > 1e-12), outside)
 
 
-def project(model: Components, matrix: NDArray, codes: Ints | None, *, has_gaps: bool) -> Iterator[Projection]:
-    """Project the rows whose group code isn't negative. A NaN counts as the fitted mean."""
+def project(
+    model: Components,
+    matrix: NDArray,
+    codes: Ints | None,
+    *,
+    has_gaps: bool,
+    estimate: bool = False,
+    scores_by_mean: bool = False,
+) -> Iterator[Projection]:
+    """Project the rows whose group code isn't negative. A NaN takes its `estimate`, or else the fitted mean."""
     matrix = gatherable(matrix, codes)
     for block in blocks(codes, matrix.shape):
         z = block.gather(matrix) - model.mean[block.groups, :, None]
         z *= 1 / model.scale[block.groups, :, None]
+        missing = None
         if has_gaps:
-            np.copyto(z, 0, where=np.isnan(z))
-        yield Projection(model, block, z)
+            np.copyto(z, 0, where=(missing := np.isnan(z)))
+            if estimate:
+                gaps.fill(model, block.groups, z, missing)
+        yield Projection(model, block, z, missing if estimate else None, scores_by_mean)
 
 
 def collect(

@@ -8,6 +8,7 @@ from pca_ops.core import Bools, Floats, Ints, divide
 from pca_ops.core.moments import Moments
 
 EPSILON = float(np.finfo(float).eps)
+ROUNDING_UNITS = 8  # of the last place: what a long sum may be off by
 GRADED_ABOVE = 1e3  # the ratio of standard deviations past which the fast driver loses small eigenvalues
 
 
@@ -22,14 +23,19 @@ class Spectrum:
     resolved: Ints  # how many leading eigenvalues stand clear of rounding noise
 
 
-def spectrum_of(moments: Moments, *, standardize: bool, is_level: Bools) -> Spectrum:
+def varying(moments: Moments, epsilon: Floats | float = EPSILON) -> Bools:
+    """The features whose range is more than rounding. The computed variance of 0.1, 0.1, … isn't 0."""
+    size = np.maximum(np.abs(moments.low), np.abs(moments.high))
+    return moments.high - moments.low > ROUNDING_UNITS * epsilon * size
+
+
+def spectrum_of(moments: Moments, *, standardize: bool, is_level: Bools, varies: Bools) -> Spectrum:
     """Decompose groups of two rows or more. `is_level` marks the indicators of categories."""
     n = moments.count[:, None]
     per_weight = n / (n - 1) / moments.weight[:, None]  # weights average 1, and variances divide by n − 1
     rows = None if moments.held is None else moments.centred_rows()
     squares = moments.arrays()["cross"].diagonal(0, 1, 2) if rows is None else np.square(rows).sum(1)[None]
-    # The computed variance of 0.1, 0.1, … isn't 0, so compare the extremes.
-    varies = (moments.low < moments.high) & (squares > 0)
+    varies = varies & (squares > 0)
     sd = np.sqrt(squares * per_weight) * varies
     scale = np.ones_like(sd)
     if standardize:

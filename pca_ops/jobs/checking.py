@@ -3,19 +3,26 @@
 import logging
 from functools import partial
 
-import numpy as np
-
 from pca_ops.core import drift
+from pca_ops.jobs import findings
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.choosing import choose
 from pca_ops.jobs.session import Session, job
+from pca_ops.model import Model
 from pca_ops.result import Result
 from pca_ops.spec import DriftSpec
-from pca_ops.steps.scores import sum_for_drift
+from pca_ops.steps.drift import sum_for_drift
 
 log = logging.getLogger("pca_ops")
 
-MAX_NAMED_FEATURES = 10
+MAX_NAMED = 10
+_FIGURES = {
+    "missing": "its share of gaps",
+    "shifted": "its distance from the fitted mean",
+    "wider": "its spread",
+    "stuck": "its spread",
+    "relation": "its distance from what the other features predict",
+}
 
 
 @job(DriftSpec)
@@ -24,18 +31,47 @@ def check_drift(session: Session, spec: DriftSpec) -> Result:
     choice = choose(session, spec)
     model = choice.model
     plan = planning.for_model(session, spec, model)
-    summary = plan.rows(session).fold(partial(sum_for_drift, model, plan.inputs))
-    plan.check_missing(summary.tally)
-    found = drift.assess(model.components, summary.sums, spec.max_drift_ratio)
+    summary = plan.rows(session).fold(partial(sum_for_drift, model, plan.inputs, spec.max_drift_ratio))
+    limit = findings.most_missing(plan.inputs, spec.max_missing_fraction)
+    findings.check_groups_known(summary.tally, plan.inputs, spec.max_missing_fraction)
+    found = drift.assess(model.components, summary.sums, spec.max_drift_ratio, unknown_gaps=limit)
     if not found.judged.any():
-        log.warning("Drift can't be judged on fewer than %d scored rows, so none is reported.", drift.MIN_ROWS)
+        log.warning("Drift can't be judged on fewer than %d rows, so none is reported.", drift.MIN_ROWS)
+    groups = sorted({model.group_keys[each.group] for each in found.findings}) if model.layout.group_by else []
     with session.commit():
+        _record(session, model, found.findings)
         return session.record(
             **plan.figures(summary.tally),
             **choice.figures(),
-            drifted=bool(found.drifted.any()),
+            drifted=bool(found.findings),
             t2_ratio=found.t2_ratio,
             spe_ratio=found.spe_ratio,
-            top_features=[model.features[j] for j in found.features[:MAX_NAMED_FEATURES]],
-            drifted_groups=[model.group_keys[g] for g in np.flatnonzero(found.drifted) if model.layout.group_by],
+            top_features=[*dict.fromkeys(model.features[each.feature] for each in found.findings)][:MAX_NAMED],
+            drift_findings=[_sentence(model, each) for each in found.findings[:MAX_NAMED]],
+            drifted_groups=groups,
         )
+
+
+def _record(session: Session, model: Model, found: list[drift.Finding]) -> None:
+    if not found:
+        return
+    groups, features, tests, ratios, allowed = zip(*found, strict=True)
+    columns = {
+        "group_key": [model.group_keys[g] for g in groups],
+        "feature": [model.features[j] for j in features],
+        "feature_index": [j + 1 for j in features],
+        "test": tests,
+        "ratio": ratios,
+        "allowed": allowed,
+    }
+    stamps = {"run_id": session.run_id, "model_name": model.name, "model_version": model.version}
+    session.registry.insert("pca_drift_features", columns, **stamps)
+
+
+def _sentence(model: Model, found: drift.Finding) -> str:
+    where = f" in {model.group_keys[found.group]}" if model.layout.group_by else ""
+    least = "at least" if found.test == "stuck" else "at most"
+    size = (
+        f"{found.ratio:,.{0 if found.ratio >= 100 else 2}f}× the fit's, where {least} {found.allowed:.2f}× is allowed"
+    )
+    return f"{model.features[found.feature]}{where}: {found.test} ({_FIGURES[found.test]} is {size})"

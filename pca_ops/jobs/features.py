@@ -1,25 +1,31 @@
 """Which of a source's columns a fit takes as its features."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
-from pca_ops.errors import UserError, listing
+from pca_ops.errors import UserError, listing, suggestion
+from pca_ops.fitting.screening import is_named_as_identifier
 from pca_ops.jobs.text_columns import refuse_numeric_text
 from pca_ops.spec.arguments import Fitting
+from pca_ops.steps.layout import Layout
+from pca_ops.text import match
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import NUMERIC, Column, Kind, Selection
 
 log = logging.getLogger("pca_ops")
 
-_IDENTIFIER = re.compile(r"(.*_)?id", re.IGNORECASE | re.DOTALL)
 
+def choose(
+    db: Warehouse, rows: Selection, spec: Fitting, roles: Collection[str], before: Layout
+) -> tuple[list[Column], list[str]]:
+    """The numeric features, each array with its length; and the columns that are taken for identifiers.
 
-def choose(db: Warehouse, rows: Selection, spec: Fitting, roles: Collection[str]) -> list[Column]:
-    """The numeric features, each array with its length. `roles` are the columns that have another use."""
-    relation = rows.relation
+    `roles` are the columns that have another use. What was chosen `before`, by the current version, stands.
+    """
+    relation, identifiers = rows.relation, []
     left_out = {relation.column(name, "exclude_columns").name for name in spec.exclude_columns}
     left_out |= {relation.column(name, "categorical_columns").name for name in spec.categorical_columns}
     if spec.feature_columns:
@@ -27,15 +33,41 @@ def choose(db: Warehouse, rows: Selection, spec: Fitting, roles: Collection[str]
         chosen = [readable(column, "feature_columns") for column in named if column.name not in left_out]
     else:
         taken = {*left_out, *roles}
-        free = [c for c in relation.columns if c.name not in taken and not _IDENTIFIER.fullmatch(c.name.strip())]
-        chosen = _automatic(db, rows, free)
+        free = [column for column in relation.columns if column.name not in taken]
+        identifiers = [column for column in free if _is_identifier(column, before)]
+        chosen = _automatic(db, rows, [column for column in free if column not in identifiers])
     if not chosen and not spec.categorical_columns:
         types = listing(f"{column.name} {column.native or column.kind.name.lower()}" for column in relation.columns)
         raise UserError(
-            f"No numeric column is left to be a feature among {types}. Keys, columns with another role and those "
-            "named id or *_id don't count. Name feature_columns, or cast the columns in sql."
+            f"No numeric column is left to be a feature among {types}. Keys, columns with another role and "
+            "identifiers don't count. Name feature_columns, or cast the columns in sql."
         )
-    return [_with_length(db, rows, column) if column.kind is Kind.ARRAY else column for column in chosen]
+    chosen = [_with_length(db, rows, column) if column.kind is Kind.ARRAY else column for column in chosen]
+    return chosen, [column.name for column in identifiers if column.kind in NUMERIC or column.item]
+
+
+def _is_identifier(column: Column, before: Layout) -> bool:
+    """By its name and type. The fit's sample will show the rest by their values."""
+    if column.name in before.numbers or column.name in before.left_out:
+        return column.name in before.left_out
+    holds_integers = column.kind is Kind.INTEGER or (column.kind is Kind.TEXT and not column.item)
+    return is_named_as_identifier(column.name, holds_integers=holds_integers)
+
+
+def transforms_of(spec: Fitting, layout: Layout) -> dict[str, list[Any]]:
+    """Each transformed feature's function, still without its fitted numbers."""
+    asked = dict(spec.transforms or {})
+    functions = dict.fromkeys(layout.numbers, asked.pop("*", None))
+    for typed, function in asked.items():
+        if not (column := match(typed, layout.numbers, "transforms")):
+            raise UserError(f"transforms: {typed!r} is not a numeric feature. {suggestion(typed, layout.numbers)}")
+        functions[column] = function
+    return {
+        feature: [function]
+        for column, function in functions.items()
+        if function
+        for feature in Layout({column: layout.numbers[column]}).number_names
+    }
 
 
 def readable(column: Column, argument: str) -> Column:

@@ -3,21 +3,23 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from pca_ops.errors import UserError, listing
-from pca_ops.jobs import features, source
+from pca_ops.fitting.model import Source
+from pca_ops.jobs import features, findings, source
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
+from pca_ops.registry import models
+from pca_ops.spec import DriftSpec
 from pca_ops.spec.arguments import Fitting, Reading, Writing
 from pca_ops.steps.layout import Inputs, Layout
 from pca_ops.steps.summary import check_size
 from pca_ops.steps.tally import Tally
+from pca_ops.text import match
 from pca_ops.warehouse.rows import Rows
 from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
@@ -34,6 +36,7 @@ class Plan:
     source: str  # safe to store and show
     source_digest: str  # tells one source from another, values and parameters included
     chosen_under: str | None = None
+    settled: Collection[str] | None = None  # the features that no values can put in doubt; None is all of them
 
     def rows(self, session: Session, *, reread: bool = False) -> Rows:
         rows = session.source.rows(self.selection, session.threads, reread=reread)
@@ -43,8 +46,7 @@ class Plan:
         """What a result says of the source and the rows read."""
         table, window = self.selection.relation.table, self.selection.window
         layout = self.inputs.layout
-        if mostly_missing := tally.mostly_missing_groups:
-            log.warning("Most rows have a missing feature in these groups: %s", listing(mostly_missing))
+        findings.warn(tally, layout)
         return {
             "source": self.source,
             "source_digest": self.source_digest,
@@ -57,35 +59,16 @@ class Plan:
             "rows_imputed": tally.imputed,
             "rows_without_model": tally.without_model if layout.group_by else None,
             "rows_with_unseen_level": tally.unseen_level if layout.levels else None,
-            "mostly_missing_groups": mostly_missing if layout.group_by else None,
+            "mostly_missing_groups": tally.mostly_missing_groups if layout.group_by else None,
         }
 
     def check_missing(self, tally: Tally) -> None:
-        limit, filling = (
-            0.2 if self.spec.max_missing_fraction is None else self.spec.max_missing_fraction,
-            self.inputs.on_missing == "mean",
-        )
-        share = (np.max(tally.missing_by_feature) if filling else tally.incomplete) / max(tally.rows, 1)
-        if share <= limit:
-            return
-        what = (
-            f"A column is missing in {share:.1%} of the rows"
-            if filling
-            else f"{share:.1%} of the rows would be skipped"
-        )
-        raise UserError(
-            f"{what}, more than max_missing_fraction={limit:g} allows. {self.worst_columns(tally)} Repair them, put "
-            f"them in exclude_columns{'' if filling else ', set on_missing to mean,'} or raise max_missing_fraction."
-        )
+        findings.check_missing(tally, self.inputs, self.spec.max_missing_fraction)
 
-    def worst_columns(self, tally: Tally) -> str:
-        if not tally.incomplete:
-            return ""
-        lengths = self.inputs.layout.numbers
-        firsts = np.cumsum([0, *(length or 1 for length in lengths.values())])[:-1]
-        counts = dict(zip(lengths, np.maximum.reduceat(tally.missing_by_feature, firsts), strict=True))
-        worst = [name for name in sorted(counts, key=lambda name: -counts[name])[:5] if counts[name]]
-        return f"Most often missing: {', '.join(f'{name!r} ({counts[name] / tally.rows:.1%})' for name in worst)}."
+    @property
+    def types(self) -> Source:
+        single = [c.name for c in self.selection.numbers if _is_single_precision(c)]
+        return Source(single, tuple(name in self.inputs.typed for name in self.inputs.groups))
 
 
 def for_fit(session: Session, spec: Fitting) -> Plan:
@@ -98,21 +81,21 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
     if any(features.readable(column, "weight_column").kind is Kind.ARRAY for column in weights):
         raise UserError(f"weight_column {spec.weight_column!r} is an array. Name a column of single numbers.")
     roles = sorted(column.name for column in [*_copied(rows, spec, keys, groups), *weights])
-    numbers = features.choose(session.source, rows, spec, roles)
+    before = models.current_layout(session.registry, spec.model_name) or Layout({})
+    numbers, left_out = features.choose(session.source, rows, spec, roles, before)
     layout = Layout(
         {column.name: column.size if column.kind is Kind.ARRAY else None for column in numbers},
         {column.name: [] for column in categories},
         [column.name for column in groups],
+        left_out=left_out,
+        missing_values=list(spec.missing_values),
+        judges_measured=True,
     )
     check_size(layout)
-    log.info("Features%s: %s", "" if spec.feature_columns else ", chosen automatically", listing(layout.columns, 60))
+    layout = replace(layout, transforms=features.transforms_of(spec, layout))
     plan = _plan(session, spec, rows, layout, spec.on_missing or "skip", numbers + weights, keys, groups, categories)
     arguments = [plan.source, roles, sorted(spec.exclude_columns), list(layout.levels)]
-    return replace(
-        plan,
-        inputs=replace(plan.inputs, weight=weights[0].name if weights else None),
-        chosen_under=None if spec.feature_columns else _digest(arguments),
-    )
+    return plan if spec.feature_columns else replace(plan, chosen_under=_digest(arguments), settled=before.numbers)
 
 
 def for_model(session: Session, spec: Reading, model: Model) -> Plan:
@@ -129,7 +112,24 @@ def for_model(session: Session, spec: Reading, model: Model) -> Plan:
         numbers.append(replace(column, size=length) if length else column)
     keys = _keys(relation, spec, model.key_columns if isinstance(spec, Writing) else ())
     groups, categories = (_columns(relation, layout.group_by, needed), _columns(relation, layout.levels, needed))
-    return _plan(session, spec, rows, layout, spec.on_missing or model.on_missing, numbers, keys, groups, categories)
+    on_missing = spec.on_missing or model.on_missing
+    if isinstance(spec, DriftSpec):
+        numbers += _drift_weights(relation, model)
+        on_missing = "skip" if on_missing == "fail" and not spec.on_missing else on_missing  # a gap is a finding
+    return _plan(session, spec, rows, layout, on_missing, numbers, keys, groups, categories)
+
+
+def _drift_weights(relation: Relation, model: Model) -> list[Column]:
+    if not model.weight_column:
+        return []
+    if name := match(model.weight_column, relation.by_name, "weight_column"):
+        return [features.readable(relation.by_name[name], "weight_column")]
+    log.warning("The source lacks the fit's weight_column %r, so its rows count equally.", model.weight_column)
+    return []
+
+
+def _is_single_precision(column: Column) -> bool:
+    return column.kind is Kind.FLOAT and column.size == 4
 
 
 def _plan(
@@ -145,15 +145,19 @@ def _plan(
 ) -> Plan:
     db = session.source
     copied = _copied(rows, spec, keys, groups)
-    # A job that writes no rows reads the keys only to name a faulty row.
-    carried = _distinct([*(copied if isinstance(spec, Writing) else [*keys, *groups]), *categories])
+    # A job that writes no rows reads the keys to name a faulty row. A fit orders its sample by them, and by time.
+    order = filter(None, [rows.time_column] if isinstance(spec, Fitting) else [])
+    carried = _distinct([*(copied if isinstance(spec, Writing) else [*order, *keys, *groups]), *categories])
     selection = replace(rows, numbers=numbers, carried=carried, keys=[key.name for key in keys])
+    source.check_numbers(session, spec, selection)
     inputs = Inputs(
         layout=layout,
         keys=selection.keys,
         groups=[column.name for column in groups],
         categories=[column.name for column in categories],
+        weight=numbers[-1].name if len(numbers) > len(layout.numbers) else None,
         on_missing=on_missing,
+        typed=[column.name for column in [*groups, *categories] if column.kind is not Kind.TEXT],
     )
     return Plan(
         spec=spec,

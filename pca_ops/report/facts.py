@@ -1,7 +1,7 @@
 """Everything that a report shows, read in one go so that the database can be let go before any drawing."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -83,6 +83,8 @@ def gather(
     current = models.current_version(registry, model.name)
 
     name, claim = _scores_table(registry, model, destination_table)
+    if name and (last := _scorings(registry, model, name)) and last[-1]["job"] == "fit_transform":
+        model = replace(model, components=model.components.for_fitted_rows())
     table = ScoresTable(registry.db, name, claim, model, color_by) if name and claim else None
     counts = table.counts() if table else {}
     key, why = (group_key, None) if group_key is not None else _telling_group(model, counts)
@@ -132,10 +134,18 @@ def _scores_table(registry: Registry, model: Model, typed: str | None) -> tuple[
         hint = suggestion(str(name), map(str, claims))
         raise UserError(f"destination_table: {name} holds no scores of model {model.name!r}. {hint}")
     if not name or claims[name].content == FEATURES:
-        last = _latest(registry, model.name, ["transform", "fit_transform"], 1, [model.version])
+        last = _scorings(registry, model)[-1:]
         name = TableName(last[0]["destination_schema"], last[0]["destination_table"]) if last else None
-    claim = claims.get(name) if name and registry.db.exists(name) else None
-    return name, claim if claim and claim.content != FEATURES else None
+    claim = claims.get(name) if name else None
+    is_here = claim and name and not claim.database and registry.db.exists(name)
+    return name, claim if claim and is_here and claim.content != FEATURES else None
+
+
+def _scorings(registry: Registry, model: Model, table: TableName | None = None) -> list[Record]:
+    """The latest runs that wrote this version's scores. A fit that was held back scored with another."""
+    found = _latest(registry, model.name, ["transform", "fit_transform"], MAX_VERSIONS, [model.version])
+    ours = (run for run in found if run.get("scored_version") in (None, model.version))
+    return [run for run in ours if table in (None, (run["destination_schema"], run["destination_table"]))]
 
 
 def _telling_group(model: Model, counts: dict[str, Count]) -> tuple[str, str]:

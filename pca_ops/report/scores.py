@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from pca_ops.model import Model
 from pca_ops.publish.target import ARRAY_SCORES, VERSION
 from pca_ops.registry.runs import Claim
-from pca_ops.steps.layout import Labels
+from pca_ops.steps.labels import Labels
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
 

@@ -131,7 +131,8 @@ def _drift(facts: Facts) -> Markup | None:
         return sentence + "no drift."
     where = Markup(" in {}").format(names(check["drifted_groups"])) if check["drifted_groups"] else ""
     led = Markup(", led by {}").format(names(check["top_features"][:NAMED_FEATURES])) if check["top_features"] else ""
-    return sentence + Markup('<strong class="alarm">drift</strong>{}{}.').format(where, led)
+    worst = Markup(" {}.").format(shorten(check["drift_findings"][0], 240)) if check.get("drift_findings") else ""
+    return sentence + Markup('<strong class="alarm">drift</strong>{}{}.{}').format(where, led, worst)
 
 
 def drivers(facts: Facts) -> list[Markup]:
@@ -150,6 +151,22 @@ def drivers(facts: Facts) -> list[Markup]:
             sentence += f" {counted(others, 'more feature')} also load{'s' if others == 1 else ''} on it."
         sentences.append(sentence)
     return sentences
+
+
+_ON_MISSING = {
+    "skip": "Rows are skipped",
+    "mean": "Filled with the mean",
+    "estimate": "Estimated from the row's other features",
+    "fail": "Fail the job",
+}
+
+
+def _limits(facts: Facts) -> str:
+    chosen, held_out = facts.model.settings, facts.model.components.held_out_rows
+    if held_out is None and not facts.model.layout.judges_measured:  # from registry format 1
+        return f"{chosen.limits.capitalize()}, each at α = {chosen.alpha:g}"
+    method = "Set on held-out rows" if held_out is not None and held_out.any() else "From the formulas"
+    return f"{method}, together at α = {chosen.alpha:g}"
 
 
 def settings(facts: Facts) -> dict[str, Any]:
@@ -173,9 +190,11 @@ def settings(facts: Facts) -> dict[str, Any]:
         "Categories": names([f"{c} ({counted(len(levels), 'level')})" for c, levels in model.layout.levels.items()], 8),
         "Rotation": chosen.rotation and "Varimax, with Kaiser normalisation",
         "Scores": chosen.whiten and "Whitened to unit variance",
-        "Outlier limits": f"{chosen.limits.capitalize()}, each at α = {chosen.alpha:g}",
-        "Missing values": {"skip": "Rows are skipped", "mean": "Filled with the mean", "fail": "Fail the job"}[
-            model.on_missing
-        ],
+        "Outlier limits": _limits(facts),
+        "Robust": chosen.robust and f"Fitted on the bulk; {counted(fit.get('rows_trimmed') or 0, 'row')} trimmed",
+        "Missing values": _ON_MISSING[model.on_missing],
+        "Marks of a missing value": ", ".join(f"{value:g}" for value in model.layout.missing_values),
+        "Transforms": names([f"{entry[0]}({feature})" for feature, entry in model.layout.transforms.items()], 8),
+        "Left out as identifiers": names(model.layout.left_out, 8),
     }
     return {label: value for label, value in shown.items() if value}

@@ -75,7 +75,12 @@ class Modelling(Spec):
 
     def validate(self) -> None:
         super().validate()
-        categories = self.categorical_columns
+        categories, fitted = self.categorical_columns, {*(self.transforms or {}).values()} & {*FITTED_TRANSFORMS}
+        forbid(
+            fitted and getattr(self, "rolling_windows", None),
+            f"transforms: {' and '.join(sorted(fitted))} can't be combined with rolling_windows, as each window would "
+            "be on its own scale. Use log or asinh, or lookback to refit on the whole span.",
+        )
         forbid(self.n_components and self.explained_variance, "Give n_components or explained_variance, not both.")
         forbid(
             categories and self.standardize is False,

@@ -1,21 +1,20 @@
 """Which features a model has, and how their values are taken from a chunk."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from pca_ops.chunk import Chunk
 from pca_ops.core import Bools, Floats, Ints
 from pca_ops.core.decomposition import Components
+from pca_ops.core.transforms import apply
 from pca_ops.errors import UserError
-from pca_ops.steps.tally import Tally
+from pca_ops.steps.labels import Labels
+from pca_ops.steps.tally import Tally, by_name
 
-NULL_LABEL = "<NULL>"
 LARGEST_VALUE = 1e100  # sums of squares must stay finite
 
 
@@ -47,6 +46,30 @@ class Layout:
     def columns(self) -> list[str]:
         return [*self.numbers, *self.levels]
 
+    @property
+    def is_level(self) -> Bools:
+        return np.arange(len(self.feature_names)) >= len(self.number_names)
+
+    @cached_property
+    def number_index(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.number_names)}
+
+    @cached_property
+    def missing_marks(self) -> list[float]:
+        """The missing values, also as single precision rounds them."""
+        rounded = (float(np.float32(value)) for value in self.missing_values if 1e-30 < abs(value) < 3.403e38)
+        return sorted({*self.missing_values, *rounded})
+
+    def measured(self, numbers: Floats) -> Floats:
+        return np.where(np.isin(numbers, self.missing_marks), np.nan, numbers) if self.missing_values else numbers
+
+    def transformed(self, numbers: Floats, function: Callable[..., Floats] = apply) -> Floats:
+        """A copy through each feature's transform; or back, given `transforms.undo`."""
+        numbers = numbers.copy() if self.transforms else numbers
+        for name, entry in self.transforms.items():
+            numbers[self.number_index[name]] = function(entry, numbers[self.number_index[name]])
+        return numbers
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fitted:
@@ -60,53 +83,11 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Labels:
-    """A column as its distinct values, in text, and each row's place among them."""
-
-    values: list[str]
-    codes: Ints
-
-    @classmethod
-    def of(cls, arrays: Sequence[pa.Array]) -> "Labels":
-        """One column gives its values; several give JSON lists. No column's type shows in the text."""
-        encoded = [_plain(array).dictionary_encode(null_encoding="encode") for array in arrays]
-        texts = [[_as_text(value) for value in each.dictionary.to_pylist()] for each in encoded]
-        places = [each.indices.to_numpy().astype(np.int64) for each in encoded]
-        if len(arrays) == 1:
-            values, codes = [NULL_LABEL if text is None else text for text in texts[0]], places[0]
-        else:
-            codes = places[0]
-            for more, distinct in zip(places[1:], texts[1:], strict=True):
-                _, firsts, codes = np.unique(codes * len(distinct) + more, return_index=True, return_inverse=True)
-            columns = [[text[i] for i in place[firsts]] for text, place in zip(texts, places, strict=True)]
-            values = [json.dumps(parts, ensure_ascii=False) for parts in zip(*columns, strict=True)]
-        labels, index = cls(values, codes), {value: i for i, value in enumerate(dict.fromkeys(values))}
-        return labels if len(index) == len(values) else cls(list(index), labels.places_in(index))
-
-    def places_in(self, index: dict[str, int]) -> Ints:
-        """Each row's place in another list of values; -1 where it isn't there."""
-        return np.array([index.get(value, -1) for value in self.values], np.int64)[self.codes]
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        return array.dictionary_decode()
-    return array.cast(pa.string()) if pa.types.is_null(array.type) else array
-
-
-def _as_text(value: object) -> str | None:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return None if value != value else str(value + 0.0).removesuffix(".0")
-    return None if value is None else str(value)
-
-
-@dataclass(frozen=True)
 class Values:
     """One chunk's inputs, checked."""
 
-    numbers: Floats  # with NaN for every kind of missing value
+    numbers: Floats  # transformed, with NaN for every kind of missing value
+    measured: Floats  # as the source has them
     weights: Floats | None
     gaps: Bools | None  # the rows with a missing value; None if there are none
     groups: Labels | None
@@ -124,40 +105,58 @@ class Inputs:
     categories: Sequence[str] = ()
     weight: str | None = None  # read as one more number, after the features
     on_missing: str = "skip"
+    typed: Collection[str] = ()  # groups and categories that aren't text in the source, though they may arrive as text
 
-    def read(self, chunk: Chunk) -> Values:
-        numbers = chunk.numbers[: len(self.layout.number_names)].astype(float, copy=False)
-        groups = Labels.of([chunk.columns[name] for name in self.groups]) if self.groups else None
+    @property
+    def fills(self) -> bool:
+        return self.on_missing in ("mean", "estimate")
+
+    def read(self, chunk: Chunk, layout: Layout) -> Values:
+        """The inputs of a model with this layout, which may have fewer of the numbers, and its own transforms."""
+        names = layout.number_names
+        is_same = layout is self.layout or names == self.layout.number_names
+        picks = slice(len(names)) if is_same else [self.layout.number_index[name] for name in names]
+        measured = layout.measured(chunk.numbers[picks].astype(float, copy=False))
+        numbers = layout.transformed(np.where(np.isinf(measured), np.nan, measured)) if layout.transforms else measured
+        groups = self._labels(chunk, self.groups) if self.groups else None
         tally, gaps = Tally(rows=len(chunk)), None
         if len(suspects := _suspect_rows(numbers)):
             values = numbers[:, suspects]
             missing = ~np.isfinite(values)
-            self._check(chunk, suspects, values, missing)
+            self._check(chunk, layout, suspects, values, missing)
+            if layout.transforms:
+                tally.outside_domain = by_name(names, (missing & np.isfinite(measured[:, suspects])).sum(axis=1))
             if np.isinf(values).any():
                 numbers = np.where(np.isinf(numbers), np.nan, numbers)
             gaps = np.zeros(len(chunk), bool)
             gaps[suspects] = missing.any(axis=0)
-            tally.incomplete, tally.missing_by_feature = int(gaps.sum()), missing.sum(axis=1)
+            tally.incomplete, tally.missing_by_feature = int(gaps.sum()), by_name(names, missing.sum(axis=1))
         if groups:
             tally.count_groups(groups.values, groups.codes, gaps)
-        categories = [Labels.of([chunk.columns[name]]) for name in self.categories]
-        return Values(numbers, self._weights(chunk), gaps, groups, categories, tally)
+        categories = [self._labels(chunk, [name]) for name in self.categories]
+        return Values(numbers, measured, self._weights(chunk), gaps, groups, categories, tally)
 
-    def _check(self, chunk: Chunk, rows: Ints, values: Floats, missing: Bools) -> None:
+    def _labels(self, chunk: Chunk, names: Sequence[str]) -> Labels:
+        return Labels.of([chunk.columns[name] for name in names], [name in self.typed for name in names])
+
+    def _check(self, chunk: Chunk, layout: Layout, rows: Ints, values: Floats, missing: Bools) -> None:
         enormous = (np.abs(values) >= LARGEST_VALUE) & ~missing
         faults = enormous | missing if self.on_missing == "fail" else enormous
         if not faults.any():
             return
         feature, row = np.unravel_index(faults.argmax(), faults.shape)
-        where = f"Feature {self.layout.number_names[feature]!r} in {chunk.row_name(self.keys, rows[row])}"
+        name = layout.number_names[feature]
+        where = f"Feature {name!r} in {chunk.row_name(self.keys, rows[row])}"
         if missing[feature, row]:
+            marked = ", or among missing_values" if layout.missing_values else ""
+            outside = f", or outside the domain of {layout.transforms[name][0]}" if name in layout.transforms else ""
             raise UserError(
-                f"{where} is NULL, NaN or infinite, and on_missing is 'fail'. "
-                "Correct the value, or set on_missing to 'skip' or 'mean'."
+                f"{where} is NULL, NaN or infinite{marked}{outside}, and on_missing is 'fail'. "
+                "Correct the value, or set on_missing to 'skip', 'mean' or 'estimate'."
             )
         raise UserError(
             f"{where} is {values[feature, row]:g}, beyond the limit of {LARGEST_VALUE:g}. "
-            "If it stands for a missing value, make it NULL; otherwise rescale the column in sql."
+            "If it stands for a missing value, name it in missing_values; otherwise rescale the column in sql."
         )
 
     def _weights(self, chunk: Chunk) -> Floats | None:

@@ -1,4 +1,4 @@
-"""The steps that apply a fitted model: scores, reconstruction, drift sums and empirical limits."""
+"""The steps that apply a fitted model: scores and reconstruction."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,22 +9,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pca_ops.chunk import Chunk, bitmap, nullable
-from pca_ops.core import Bools, Ints, scoring
-from pca_ops.core.drift import DriftSums
-from pca_ops.core.limits import DigitCounts
+from pca_ops.core import Bools, scoring
+from pca_ops.core.transforms import undo
 from pca_ops.errors import UserError
-from pca_ops.steps.layout import NULL_LABEL, Fitted, Inputs, with_indicators
-from pca_ops.steps.tally import Tally
+from pca_ops.steps.labels import NULL_LABEL
+from pca_ops.steps.layout import Fitted, Inputs, with_indicators
+from pca_ops.steps.tally import Tally, by_name
 
 # In order of precedence, as a row has one note.
 NOTES = ("missing", "no_model", "unseen_level", "imputed")
+FAR = 4.0  # deviations
 
 
 class Placed:
     """A chunk's rows, each matched to its group's model and its levels."""
 
     def __init__(self, model: Fitted, inputs: Inputs, chunk: Chunk) -> None:
-        values = inputs.read(chunk)
+        values = inputs.read(chunk, model.layout)
         self.model, self.weights, self.n_rows = model, values.weights, len(chunk)
         self.tally = tally = values.tally
         self.codes = values.groups.places_in(model.group_index) if values.groups else None
@@ -36,9 +37,11 @@ class Placed:
         self.matrix = with_indicators(values.numbers, places, [len(known) for known in levels])
 
         self.has_gaps = values.gaps is not None
+        self._estimate = inputs.on_missing == "estimate" or (inputs.fills and model.layout.judges_measured)
+        self._scores_by_mean = inputs.on_missing == "mean"
         nowhere = np.zeros(self.n_rows, bool)
         gaps = nowhere if values.gaps is None else values.gaps
-        missing, filled = (nowhere, gaps) if inputs.on_missing == "mean" else (gaps, nowhere)
+        missing, filled = (nowhere, gaps) if inputs.fills else (gaps, nowhere)
         no_model = nowhere if self.codes is None else (self.codes < 0) & ~missing
         scored = ~(missing | no_model)
         unseen = reduce(np.logical_or, (place < 0 for place in places), nowhere) & scored
@@ -46,11 +49,21 @@ class Placed:
         n_missing, tally.without_model, tally.unseen_level, tally.imputed = (
             int(np.count_nonzero(r)) for r in self._noted
         )
+        if values.groups and tally.without_model:
+            tally.unknown_groups = by_name(values.groups.values, np.bincount(values.groups.codes[no_model]))
         tally.unscored = n_missing + tally.without_model
         self.scored: Bools | None = scored if tally.unscored else None
 
-    def projections(self) -> Iterator[scoring.Projection]:
-        return scoring.project(self.model.components, self.matrix, self.codes, has_gaps=self.has_gaps)
+    def projections(self, *, estimate: bool = False) -> Iterator[scoring.Projection]:
+        """`estimate` fills gaps so even in the rows that go unscored."""
+        return scoring.project(
+            self.model.components,
+            self.matrix,
+            self.codes,
+            has_gaps=self.has_gaps,
+            estimate=estimate or self._estimate,
+            scores_by_mean=self._scores_by_mean,
+        )
 
     def collect(self, figures: Callable[[scoring.Projection], list[NDArray]]) -> list[NDArray]:
         """Figures for every row; those of a row that isn't `scored` mean nothing."""
@@ -119,6 +132,12 @@ class Scores(Outputs):
             lambda p: [p.scores, p.t2, p.spe, p.is_outlier, *([p.contributors(top)] if top else [])]
         )
         placed.tally.outliers = int((is_outlier if valid is None else is_outlier & valid).sum())
+        if 2 * placed.tally.outliers > placed.n_rows:
+            far = (
+                np.count_nonzero(np.square(p.z) > FAR**2 * p.model.variance[p.block.groups, :, None], axis=(0, 2))
+                for p in placed.projections()
+            )
+            placed.tally.far_by_feature = by_name(self.model.layout.feature_names, np.sum([*far], axis=0))
         columns = {"scores": _lists(scores, valid)} if self.as_array else _score_columns(placed, scores)
         statistics = {"hotelling_t2": t2, "spe": spe, "is_outlier": is_outlier}
         columns |= {name: nullable(values, valid) for name, values in statistics.items()}
@@ -146,10 +165,13 @@ class Reconstruction(Outputs):
 
 def feature_columns(model: Fitted, features: NDArray, valid: Bools | None) -> dict[str, pa.Array]:
     """A feature matrix as the columns that it came from. A category takes its most strongly indicated level."""
-    columns, first = {}, 0
+    columns, first, features = {}, 0, model.layout.transformed(features, undo)
     for name, length in model.layout.numbers.items():
         rows = features[first : first + (length or 1)]
-        columns[name] = nullable(rows[0], valid) if length is None else _lists(rows, valid)
+        is_real = valid
+        if model.layout.transforms:  # some values are no transform of any
+            is_real = np.asarray(np.isfinite(rows).all(axis=0) & (True if valid is None else valid))
+        columns[name] = nullable(rows[0], is_real) if length is None else _lists(rows, is_real)
         first += len(rows)
     for name, levels in model.layout.levels.items():
         best = features[first : first + len(levels)].argmax(axis=0)
@@ -157,36 +179,3 @@ def feature_columns(model: Fitted, features: NDArray, valid: Bools | None) -> di
         columns[name] = pick(levels, np.where(is_value if valid is None else is_value & valid, best, -1))
         first += len(levels)
     return columns
-
-
-@dataclass
-class DriftSummary:
-    sums: DriftSums
-    tally: Tally
-
-    def merge(self, other: "DriftSummary") -> "DriftSummary":
-        return DriftSummary(self.sums.merge(other.sums), self.tally.merge(other.tally))
-
-
-def sum_for_drift(model: Fitted, inputs: Inputs, chunk: Chunk) -> DriftSummary:
-    placed = Placed(model, inputs, chunk)
-    weights = None if placed.scored is None else placed.scored.astype(float)
-    return DriftSummary(DriftSums.of(model.components, placed.projections(), weights), placed.tally)
-
-
-def fitted_statistics(model: Fitted, inputs: Inputs, chunk: Chunk) -> Chunk:
-    """The group, T² and SPE of each row that took part in the fit."""
-    placed = Placed(model, inputs, chunk)
-    t2, spe = placed.collect(lambda p: [p.t2, p.spe])
-    fitted = np.ones(len(chunk), bool) if placed.scored is None else placed.scored
-    if placed.weights is not None:
-        fitted = fitted & (placed.weights > 0)
-    groups = np.zeros(len(chunk)) if placed.codes is None else placed.codes
-    return Chunk(np.array([groups, t2, spe]).compress(fitted, axis=1), {})
-
-
-def count_digits(prefixes: Ints, digit: int, statistics: Chunk) -> DigitCounts:
-    """One pass towards empirical limits. The series are each group's T², then each group's SPE."""
-    groups = statistics.numbers[0].astype(np.int64)
-    series = np.concatenate([groups, groups + len(prefixes) // 2])
-    return DigitCounts.of(np.abs(statistics.numbers[1:]).ravel(), series, prefixes, digit)

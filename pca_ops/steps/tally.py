@@ -3,11 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from pca_ops.core import Bools, Ints
+
+
+def by_name(names: list[str], counts: Ints) -> Counter[str]:
+    return Counter({names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
 
 
 @dataclass
@@ -18,8 +21,13 @@ class Tally:
     imputed: int = 0
     without_model: int = 0
     unseen_level: int = 0
+    trimmed: int = 0
     outliers: int = 0
-    missing_by_feature: Any = 0  # an array, from the first missing value on
+    missing_by_feature: Counter[str] = field(default_factory=Counter)
+    outside_domain: Counter[str] = field(default_factory=Counter)  # of those, the ones that a transform made
+    far_by_feature: Counter[str] = field(default_factory=Counter)  # values far from the fit's, in mostly flagged chunks
+    missing_by_group: Counter[tuple[str, str]] = field(default_factory=Counter)  # and by feature; only in a fit
+    unknown_groups: Counter[str] = field(default_factory=Counter)  # that have no model
     rows_by_group: Counter[str] = field(default_factory=Counter)
     incomplete_by_group: Counter[str] = field(default_factory=Counter)
     # The first and last key of each chunk whose keys rise, and the rows of those chunks.

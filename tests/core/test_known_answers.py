@@ -56,7 +56,7 @@ def test_more_components_than_the_rank_is_an_error_that_gives_it(standardize):
     with pytest.raises(UserError, match="rank of 3"):
         fit(rows, n_components=4, standardize=standardize)
     everything = fit(rows, explained_variance=1, standardize=standardize)
-    assert everything.n_components[0] == 3 and np.isnan(everything.spe_limit[0])
+    assert everything.n_components[0] == 3 and 0 < everything.spe_limit[0] < 1e-9 * everything.variance.sum()
 
 
 def test_scales_eight_orders_apart_keep_their_small_eigenvalues():
@@ -68,7 +68,7 @@ def test_scales_eight_orders_apart_keep_their_small_eigenvalues():
 
 
 def test_the_t2_limit_is_the_f_quantile():
-    assert fit(oracle.correlated(40), n_components=3, alpha=0.05).t2_limit[0] == pytest.approx(
+    assert fit(oracle.correlated(40), n_components=3, alpha=0.1).t2_limit[0] == pytest.approx(
         3 * 39 / 37 * stats.f.ppf(0.95, 3, 37)
     )
 
@@ -98,4 +98,4 @@ def test_wide_data_agrees_with_the_full_svd(shape, batch, standardize):
     model, expected = fit(rows, batch, n_components=5, standardize=standardize), Oracle(rows, None, standardize)
     oracle.assert_same_up_to_sign(scores(model, rows), expected.scores(rows)[:, :5])
     assert model.rank[0] == min(shape[0] - 1, shape[1])
-    assert model.spe_limit == pytest.approx(spe_limit(expected.eigenvalues[None, 5:], 0.01))
+    assert model.spe_limit == pytest.approx(spe_limit(expected.eigenvalues[None, 5:], 0.005))

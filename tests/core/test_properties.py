@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
-from pca_ops.core import limits
 from tests.support import oracle
 from tests.support.in_memory import fit, moments, project, scores
 from tests.support.oracle import Oracle
@@ -125,15 +124,3 @@ def test_contributors_are_the_features_whose_correction_lowers_spe_most(rows):
 
     best = np.argsort([corrected_spe(j) for j in range(rows.shape[1])], axis=0)[:2]
     np.testing.assert_array_equal(project(fit(rows, n_components=2), rows).contributors(2)[0], best)
-
-
-@given(seeds, st.integers(1, 500))
-def test_order_statistics_equal_sorting(seed, rank):
-    random = np.random.default_rng(seed)
-    values, series = random.lognormal(0, 8, 1000), np.repeat([0, 1], 500)
-    found = limits.order_statistics(
-        lambda prefixes, digit: limits.DigitCounts.of(values, series, prefixes, digit), np.array([rank, 500])
-    )
-    expected = np.array([np.sort(values[:500])[rank - 1], values[500:].max()])
-    assert (found > expected).all()
-    np.testing.assert_allclose(found, expected, rtol=1e-10)

@@ -1,13 +1,16 @@
 """Any mix of the variants equals a plain NumPy calculation, through jobs, in memory and as SQL."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pca_ops.jobs import plan
+from pca_ops.jobs import source as reading
 from tests.support import databases, oracle
+from tests.support.gaps import with_expected_values
 
 K = 2
 
@@ -40,9 +43,13 @@ def expected_figures(rows, options):
         z = np.hstack([z, (levels - share) / np.sqrt(share * n / (n - 1))])
     _, singular, axes = np.linalg.svd(z[used] * np.sqrt(w)[:, None], full_matrices=False)
     y, variances = z @ axes[:K].T, singular[:K] ** 2 / (n - 1)
+    judged = z.copy()
+    if options["on_missing"] == "mean":
+        judged[:, :4][np.isnan(oracle.features(rows))] = np.nan
+        judged = with_expected_values(judged, z[used] * np.sqrt(w)[:, None], K)
     return (
-        (y**2 / variances).sum(axis=1),
-        ((z - y @ axes[:K]) ** 2).sum(axis=1),
+        ((judged @ axes[:K].T) ** 2 / variances).sum(axis=1),
+        ((judged - judged @ axes[:K].T @ axes[:K]) ** 2).sum(axis=1),
         y / np.sqrt(variances) ** options["whiten"],
     )
 
@@ -67,13 +74,12 @@ OPTIONS = st.fixed_dictionaries(
 def test_combinations(tmp_path_factory, options, seed, chunk_rows):
     categories, rolling = options["categorical_columns"], options["rolling_windows"]
     assume(not (categories and (options["group_by"] or rolling or not options["standardize"])))
-    assume(not (rolling and options["limits"] == "empirical"))
     db = databases.in_file("sqlite", tmp_path_factory.mktemp("combination"))
     db.put("source", frame := source(seed))
     job = options | {"n_components": K, "feature_columns": "x0,x1,x2,x3", "alpha": 0.2, "max_missing_fraction": 1}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "_chunk_rows", lambda *_: chunk_rows)
+        patch.setattr(reading, "in_chunks", lambda _, selection, __: replace(selection, chunk_rows=chunk_rows))
         for day in (2, 1, 3) if rolling else ():
             db.run("fit", **job, time_column="seen", window_start=f"2024-01-0{day}", window_end=f"2024-01-0{day + 1}")
         db.run("transform") if rolling else db.run("fit_transform", **job)
@@ -89,8 +95,12 @@ def test_combinations(tmp_path_factory, options, seed, chunk_rows):
     in_memory = model.transform(frame, statistics=True)
     as_sql = db.frame(f"SELECT * FROM ({db.run('export_sql', source_table='source')}) ORDER BY id")
     figures = ["pc_1", "pc_2", "hotelling_t2", "spe", "is_outlier"]
-    for other in (in_memory, as_sql):
-        np.testing.assert_allclose(other[figures].astype(float), written[figures].astype(float), rtol=1e-9, atol=1e-9)
+    db.run("transform")  # by the limits for fresh rows, as the others flag
+    written = db.frame("SELECT * FROM scores ORDER BY id")
+    unjudged = written[figures].astype(float)
+    unjudged.loc[written["pca_note"] == "imputed", figures[2:]] = np.nan
+    for other, expected in ((in_memory, written[figures].astype(float)), (as_sql, unjudged)):
+        np.testing.assert_allclose(other[figures].astype(float), expected, rtol=1e-9, atol=1e-9)
         assert other["pca_note"].fillna("").tolist() == written["pca_note"].fillna("").tolist()
     db.run("reconstruct", destination_table="rebuilt")
     rebuilt = model.inverse_transform(in_memory.assign(g=frame["g"]))

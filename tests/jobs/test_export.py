@@ -10,11 +10,16 @@ from tests.support import oracle
 ODD = 'it\'s "50%" :a\\'
 
 
-def assert_matches_transform(db, **columns):
+def assert_matches_transform(db, judges_gaps=False, **columns):
     db.run("transform", **columns, max_missing_fraction=1)
     db.run("export_sql", **columns, source_table="source", view="live")
     live, stored = (db.frame(f"SELECT * FROM {table} ORDER BY id") for table in ("live", "scores"))
     assert list(live) == list(stored)[:-1]
+    if judges_gaps:  # which SQL can't
+        gaps = db.frame("SELECT x1, x2 FROM source ORDER BY id").astype(float).pipe(np.isfinite).eq(False).any(axis=1)
+        stored[["hotelling_t2", "spe", "is_outlier"]] = (
+            stored[["hotelling_t2", "spe", "is_outlier"]].astype(float).mask(gaps)
+        )
     for name in live:
         if name.startswith(("pc_", "hotelling", "spe", "is_outlier")):
             np.testing.assert_allclose(live[name].astype(float), stored[name].astype(float), rtol=1e-9, atol=1e-9)
@@ -30,6 +35,7 @@ def assert_matches_transform(db, **columns):
         {"group_by": "label", "explained_variance": 0.9},
         {"group_by": "shop,flag", "explained_variance": 1, "standardize": False},
         {"categorical_columns": "label,flag,shop", "on_missing": "mean"},
+        {"transforms": {"x0": "yeo-johnson", "x1": "winsorize", "*": "asinh"}, "missing_values": [-9999, 999.9]},
     ],
     ids=str,
 )
@@ -37,6 +43,8 @@ def test_the_view_matches_transform(db, options):
     frame = oracle.table(240).rename(columns={"x4": ODD})
     frame = frame.assign(label=["a", "A", "a ", ODD, None] * 48, flag=[True, False] * 120, shop=[1, 2, 3] * 80)
     frame.loc[::17, "x1"] = np.nan
+    if "missing_values" in options:
+        frame.loc[[5, 6], "x0"] = -9999, 999.9
     db.put("source", frame)
     db.run("fit", **options, keep_columns="shop")
     db.execute(
@@ -44,7 +52,7 @@ def test_the_view_matches_transform(db, options):
     )
     if db.kind != "mariadb":
         db.execute(f"UPDATE source SET x2 = {'9e999' if db.kind == 'sqlite' else repr('NaN')} WHERE id = 3")
-    assert_matches_transform(db, keep_columns="x3")
+    assert_matches_transform(db, options.get("on_missing") == "mean", keep_columns="x3")
 
 
 def test_text_in_a_number_column_is_never_zero(lite):

@@ -11,6 +11,7 @@ import pca_ops
 from pca_ops import UserError
 from tests.conftest import DATABASES
 from tests.support import oracle
+from tests.support.gaps import with_expected_values
 from tests.support.oracle import Oracle
 
 
@@ -156,7 +157,12 @@ def test_missing_values(db, on_missing):
     assert (result.rows_read, result.rows_written) == (200, 200)
     assert written["pca_note"].notna().equals(gaps)
     if on_missing == "mean":
-        Oracle(matrix, 2).check(written, matrix)
+        expected = Oracle(matrix, 2)
+        expected.check(written[~gaps], matrix[~gaps])
+        oracle.assert_same_up_to_sign(oracle.scores(written), expected.scores(matrix))
+        z = with_expected_values(expected.z(oracle.features(frame)), expected.z(matrix), 2)
+        judged = z * expected.scale + expected.mean
+        np.testing.assert_allclose(written[["hotelling_t2", "spe"]].T, [expected.t2(judged), expected.spe(judged)])
         assert (again.rows_imputed, again.rows_skipped, set(written["pca_note"][gaps])) == (15, 0, {"imputed"})
     else:
         Oracle(matrix[~gaps], 2).check(written[~gaps], matrix[~gaps])

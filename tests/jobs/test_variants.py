@@ -151,22 +151,6 @@ def test_a_column_with_too_many_levels_is_refused_by_name(duck):
         duck.run("fit", categorical_columns="email")
 
 
-def test_empirical_limits_flag_alpha_of_heavy_tailed_rows_and_small_groups_keep_the_formula(duck):
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.standard_t(2, (30_500, 6)) @ random.normal(size=(6, 6))).add_prefix("x")
-    duck.put("source", frame.assign(id=frame.index, g=["big"] * 29_000 + ["least"] * 1000 + ["small"] * 500))
-    duck.run("fit", group_by="g", n_components=2)
-    duck.run("fit_transform", group_by="g", n_components=2, limits="empirical")
-
-    flagged = duck.query(
-        """SELECT g, count(*) FILTER (hotelling_t2 > t2_limit), count(*) FILTER (spe > spe_limit) FROM scores
-        JOIN pca_fit_stats ON g = group_key AND model_version = 2 WHERE g <> 'small' GROUP BY g ORDER BY g"""
-    )
-    assert flagged == [("big", 290, 290), ("least", 10, 10)]
-    first, second = duck.query("SELECT t2_limit, spe_limit FROM pca_fit_stats WHERE group_key = 'small'")
-    assert first == pytest.approx(second)
-
-
 def test_contributors_name_the_faulty_feature(db):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(400, 2)) @ random.normal(size=(2, 8)) + random.normal(size=(400, 8)) / 20)

@@ -62,7 +62,7 @@ def test_the_report_agrees_with_scikit_learn(db):
     }
     assert beyond == {i for i, dot in dots.items() if "alarm" in dot["class"]} == set(flagged.index)
 
-    worst = excess(flagged, *db.query("SELECT t2_limit, spe_limit FROM pca_fit_stats")[0]).nlargest(20)
+    worst = excess(flagged, *db.query("SELECT fitted_t2_limit, fitted_spe_limit FROM pca_fit_stats")[0]).nlargest(20)
     rows = page.table("outliers")
     assert [int(row[0]) for row in rows] == list(worst.index) and worst.index[0] == 50
     assert figure(rows[0][3]) == pytest.approx(expected.spe(matrix)[47], abs=0.0051)
@@ -186,7 +186,7 @@ def test_the_way_of_fitting_is_shown(duck):
     variants = {"rotation": "varimax", "whiten": True, "limits": "empirical", "n_components": "kaiser"}
     duck.run("fit_transform", weight_column="w", categorical_columns="kind", **variants)
     page = report(duck)
-    for told in ("Weightsw", "kind (2 levels)", "FAMD", "Varimax", "Whitened", "Empirical", "Kaiser's rule"):
+    for told in ("Weightsw", "kind (2 levels)", "FAMD", "Varimax", "Whitened", "held-out rows", "Kaiser's rule"):
         assert told in page.text("settings")
     assert {"kind=a", "kind=b"} < {row[0] for row in page.table("loadings")}
 

@@ -1,0 +1,232 @@
+"""A model's outlier limits and drift baseline, set on its sample as if the fit had never seen those rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pca_ops.core import Bools, Floats, Ints, baseline, divide, drift, gross, held_out, limits, scoring
+from pca_ops.core.decomposition import Components, Settings
+from pca_ops.core.spectrum import Spectrum
+from pca_ops.fitting.passes import Studied
+from pca_ops.steps.layout import Fitted
+from pca_ops.steps.scores import Placed
+
+MIN_ROWS = 50  # held out, in all groups together; with fewer, the formulas stand
+OWN_ROWS = 400  # a group with fewer shares one correction of the formulas with the others
+MIN_GROUPS = 40  # the largest are studied, and every one that gets limits of its own
+SMALL_FIT_ROWS = 1000  # below it, or below the next, the fitted rows lie visibly closer than fresh ones
+ROWS_PER_FEATURE = 20
+NO_LEVERAGE = 200  # rows a feature, above which leaving one out changes nothing
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What some rows showed, in terms that hold for a later model too. A rolling fit stores it with its window."""
+
+    keys: list[str]
+    codes: Ints  # each row's place among the keys
+    ratios: Floats  # (2, rows): T² and SPE, held out, over the formulas' limits
+    held_out_ratio: Floats  # for each key
+    envelopes: dict[str, Floats] = field(default_factory=dict)  # of the groups whose neighbouring rows are alike
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    components: Components
+    evidence: Evidence | None  # of the sample alone
+    swayed: Ints  # the components whose variance rests on a handful of rows
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One group's share of the sample."""
+
+    z: Floats
+    missing: Bools
+    used: Bools  # the rows that the fit could use
+    fitted: Bools  # and did
+    weights: Floats
+    statistics: Floats  # (2, rows)
+
+
+def calibrate(
+    model: Fitted,
+    spectrum: Spectrum,
+    settings: Settings,
+    studied: Studied,
+    earlier: Sequence[Evidence] = (),
+    unseen_by: Fitted | None = None,
+) -> Calibrated:
+    """`earlier` is the evidence of a rolling fit's stored windows, and `unseen_by` the model of those alone."""
+    c = model.components
+    groups = _groups(model, studied)
+    outside = _groups(unseen_by, studied) if unseen_by else {}
+    keys, fresh, own, ratios, envelopes, swayed = [], [], [], [], {}, set()
+    for key, rows in groups.items():
+        g, is_level = model.group_index[key], model.layout.is_level
+        series = rows.z[:, :: max(1, len(rows.used) // 2000)]
+        is_dependent = held_out.are_dependent(np.vstack([series, np.abs(series)]))
+        if key in outside and unseen_by:
+            statistics = outside[key].statistics
+            formula = _formulas(unseen_by.components)[:, unseen_by.group_index[key], None]
+        else:
+            statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), _formulas(c)[:, g, None]
+        sound = _sound(rows, np.abs(divide(statistics, formula)), is_level)
+        keys.append(key)
+        fresh.append(divide(statistics[:, sound], formula))
+        own.append(divide(rows.statistics[:, sound], _fitted_formulas(c, settings)[:, g, None]))
+        ratios.append(_how_much_further(statistics[:, sound], rows.statistics[:, sound], c, g))
+        swayed |= _swayed(rows, c, g)
+        if is_dependent or held_out.are_dependent(rows.missing[rows.missing.any(axis=1)].astype(float)) or earlier:
+            z, relation = drift.in_fitted_units(c, slice(g, g + 1), rows.z[None])
+            n_rows = studied.summary.tally.rows_by_group.get(key, studied.summary.tally.rows)
+            envelopes[key] = baseline.envelope(z[0], relation[0], rows.missing, n_rows)
+    evidence = None
+    if keys:
+        codes = np.repeat(np.arange(len(keys)), [each.shape[1] for each in fresh])
+        evidence = Evidence(keys, codes, np.hstack(fresh), np.array(ratios), envelopes)
+
+    all_evidence = [*earlier, *filter(None, [evidence])]
+    fresh_limits, fitted_limits = np.array([c.t2_limit, c.spe_limit]), _fitted_formulas(c, settings)
+    counts = np.zeros(len(c.n_rows), np.int64)
+    if settings.limits == "empirical":
+        found = [(_places(model, e.keys)[e.codes], e.ratios) for e in all_evidence]
+        fresh_limits, counts = _corrected(_formulas(c), found, settings.alpha)
+        if evidence and not earlier:
+            fitted_limits, _ = _corrected(fitted_limits, [(found[0][0], np.hstack(own))], settings.alpha)
+    is_small = c.n_rows < max(SMALL_FIT_ROWS, ROWS_PER_FEATURE * c.mean.shape[1])
+    fitted_limits = np.where(is_small & (not earlier), np.minimum(fitted_limits, fresh_limits), fresh_limits)
+    components = replace(
+        c,
+        t2_limit=fresh_limits[0],
+        spe_limit=fresh_limits[1],
+        fitted_t2_limit=fitted_limits[0],
+        fitted_spe_limit=fitted_limits[1],
+        held_out_rows=counts,
+        **_for_drift(model, all_evidence),
+    )
+    return Calibrated(components, evidence, np.array(sorted(swayed), np.int64))
+
+
+def _groups(model: Fitted, studied: Studied) -> dict[str, _Group]:
+    if not (sample := studied.sample):
+        return {}
+    placed, n = Placed(model, sample.inputs, sample.chunk), len(sample.chunk)
+    weights = np.ones(n) if placed.weights is None else placed.weights
+    codes = np.where(weights > 0, 0 if placed.codes is None else placed.codes, -1)
+    used = fitted = np.ones(n, bool) if placed.scored is None else placed.scored
+    if trimming := studied.trimming:
+        values = sample.inputs.read(sample.chunk, model.layout)
+        fitted = used & (trimming.distances(values.numbers, values.groups) <= trimming.screen.cut)
+    sizes = np.bincount(codes[fitted] + 1, minlength=len(model.group_keys) + 1)[1:]
+    chosen = np.argsort(-sizes, kind="stable")[: max(MIN_GROUPS, np.count_nonzero(sizes >= OWN_ROWS))]
+    groups = {}
+    for g in chosen[sizes[chosen] > 1]:
+        rows = np.flatnonzero(codes == g)
+        matrix = placed.matrix if len(rows) == n else placed.matrix[:, rows]
+        missing = np.isnan(matrix)
+        (each,) = scoring.project(
+            model.components.of_group(g), matrix, None, has_gaps=bool(missing.any()), estimate=True
+        )
+        statistics = np.vstack([each.t2, each.spe])
+        groups[model.group_keys[g]] = _Group(each.z[0], missing, used[rows], fitted[rows], weights[rows], statistics)
+    return groups
+
+
+def _sound(rows: _Group, ratios: Floats, is_level: Bools) -> Bools:
+    """The rows that the limits are set on."""
+    sound = rows.used.copy()
+    if not rows.fitted[sound].all():
+        sound[sound] = ~gross.among_trimmed(ratios[:, sound], ~rows.fitted[sound])
+    sound[sound] = ~gross.faults(rows.z if sound.all() else rows.z[:, sound], ratios[:, sound], is_level)
+    return sound
+
+
+def _held_out(rows: _Group, c: Components, spectrum: Spectrum, g: int, is_dependent: bool) -> Floats:
+    """A row that a robust fit trimmed is held out already."""
+    statistics, k, n = rows.statistics.copy(), int(c.n_components[g]), int(c.n_rows[g])
+    z, weights = rows.z[:, rows.fitted], rows.weights[rows.fitted]
+    p, sampled = z.shape
+    if is_dependent and sampled >= max(min(n, ROWS_PER_FEATURE * p), 2 * k, 20):
+        statistics[:, rows.fitted] = held_out.by_blocks(z, weights, k)
+    elif 2 < n < NO_LEVERAGE * p and sampled:
+        shares = np.minimum(weights / weights.mean() / n, 0.5)
+        gain = held_out.gain_left_out(z, shares, spectrum.values[g], spectrum.vectors[g], k)
+        statistics[:, rows.fitted] = np.maximum(statistics[:, rows.fitted] + gain, 0) / (1 - shares) ** 2
+    return statistics
+
+
+def _formulas(c: Components) -> Floats:
+    """(2, groups): the limits for fresh Gaussian rows. Where every row was needed to span the components, SPE has
+    no formula and yet fresh rows have one: then this is only a unit for it."""
+    unit = np.where(c.n_components < c.mean.shape[1], -c.variance.sum(axis=1), 0)
+    spe = np.where(np.isnan(c.spe_limit), unit, c.spe_limit)
+    return np.array([c.t2_limit, spe]) * limits.fresh_factors(c.n_rows.astype(float), c.n_components)
+
+
+def _fitted_formulas(c: Components, settings: Settings) -> Floats:
+    return np.array([limits.fitted_t2_limit(c.n_rows.astype(float), c.n_components, settings.alpha / 2), c.spe_limit])
+
+
+def _places(model: Fitted, keys: list[str]) -> Ints:
+    return np.array([model.group_index.get(key, -1) for key in keys])
+
+
+def _corrected(formulas: Floats, found: list[tuple[Ints, Floats]], alpha: float) -> tuple[Floats, Ints]:
+    """The formulas times what the rows' ratios to them call for, and the number of rows behind each group's."""
+    factors, counts = np.ones_like(formulas), np.zeros(formulas.shape[1], np.int64)
+    if found and len(codes := np.concatenate([each[0] for each in found])) >= MIN_ROWS:
+        ratios = np.abs(np.hstack([each[1] for each in found]))
+        sizes = np.bincount(codes + 1, minlength=len(counts) + 1)[1:]
+        if (sizes < OWN_ROWS).any():
+            factors[:], counts[:] = _factors(ratios, alpha)[:, None], len(codes)
+        for g in np.flatnonzero(sizes >= OWN_ROWS):
+            factors[:, g], counts[g] = _factors(ratios[:, codes == g], alpha), sizes[g]
+    is_set = (formulas > 0) | ((formulas < 0) & (counts > 0))
+    return np.where(is_set, np.abs(formulas) * factors, np.nan), counts
+
+
+def _factors(ratios: Floats, alpha: float) -> Floats:
+    """SPE that is only rounding, as under exact relations, keeps its limit and leaves all of `alpha` to T²."""
+    if np.median(ratios[1]) > 1e-3 * np.median(ratios[0]) or np.median(ratios[1]) > 1e-3:
+        return limits.joint_limits(ratios, alpha)
+    return np.array([limits.joint_limits(ratios[:1], alpha)[0], 1])
+
+
+def _how_much_further(fresh: Floats, fitted: Floats, c: Components, g: int) -> float:
+    """The typical ratio of a held-out row's distance to a fitted one's."""
+    ratios = divide(np.median(fresh, axis=1), np.median(fitted, axis=1))
+    return float(max(1, ratios[0], ratios[1] if c.rank[g] > c.n_components[g] else 1))
+
+
+def _for_drift(model: Fitted, evidence: list[Evidence]) -> dict[str, Any]:
+    """A group that wasn't studied takes the most that any other showed."""
+    n_groups, studied = len(model.group_keys), {key for each in evidence for key in each.keys}
+    ratio = np.ones(n_groups)
+    if evidence:
+        ratio[:] = np.median(evidence[-1].held_out_ratio)
+        places = _places(model, evidence[-1].keys)
+        ratio[places[places >= 0]] = evidence[-1].held_out_ratio[places >= 0]
+    figures = {"held_out_ratio": ratio}
+    if envelopes := [pair for each in evidence for pair in each.envelopes.items()]:
+        anyone = baseline.widest([envelope for _, envelope in envelopes])
+        usual = np.zeros((n_groups, *anyone.shape))
+        if 2 * len(dict(envelopes)) >= len(studied):
+            usual[[key not in studied for key in model.group_keys]] = anyone
+        for key, envelope in envelopes:
+            if (g := model.group_index.get(key)) is not None:
+                usual[g] = baseline.widest([usual[g], envelope])
+        figures |= dict(zip(baseline.FIGURES, usual.swapaxes(0, 1), strict=True))
+    return figures
+
+
+def _swayed(rows: _Group, c: Components, g: int) -> set[int]:
+    """Without its largest two-hundredth, such a component has under half of its variance."""
+    n, k = int(rows.fitted.sum()), c.n_components[g]
+    if n < 100:
+        return set()
+    squares = np.square(c.coefficient[g, :, :k].T @ rows.z)[:, rows.fitted]
+    bulk = n - max(2, n // 200)
+    return set(np.flatnonzero(np.partition(squares, bulk, axis=1)[:, :bulk].mean(axis=1) < 0.5 * c.eigenvalue[g, :k]))
