@@ -10,14 +10,15 @@ import pyarrow as pa
 
 from pca_ops import in_memory
 from pca_ops.chunk import Chunk, nullable
-from pca_ops.core import scoring
+from pca_ops.core import Floats, scoring, transforms
 from pca_ops.core.blocks import BLOCK_VALUES, blocks
 from pca_ops.core.decomposition import Settings
 from pca_ops.errors import UserError
 from pca_ops.in_memory.base import Lengths, Reader
 from pca_ops.spec.arguments import Window
 from pca_ops.spec.modelling import Modelling
-from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs, Labels
+from pca_ops.steps.labels import Labels
+from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs
 from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
 from pca_ops.threads import on_all_cores
 
@@ -115,6 +116,8 @@ class Model(Fitted):
             at = block.groups
             z = weights[at] @ np.where(components.kept[at, :, None], block.gather(chunk.numbers), 0)
             block.scatter(z * components.scale[at, :, None] + components.mean[at, :, None], features)
+        if isinstance(table, in_memory.Matrix):
+            return table.like(self.layout.transformed(features, transforms.undo), [], dict)
         return table.like(features, [], lambda: feature_columns(self, features, ~np.isnan(features).any(axis=0)))
 
     @classmethod
@@ -200,10 +203,16 @@ class Model(Fitted):
         return table, table.reader(numbers, labels)
 
     def _plain_row(self, row: Chunk) -> scoring.Projection | None:
-        """A complete row of a model that takes it as it is goes straight to the maths, which serving needs."""
-        layout = self.layout
-        if row.columns or layout.transforms or layout.missing_values:
+        """One complete row with no group or category goes straight to the maths, as serving can't wait."""
+        layout, numbers = self.layout, row.numbers.astype(float, copy=False)
+        if row.columns or not _is_sound(numbers):
             return None
-        if not np.abs(row.numbers, dtype=float).max() < LARGEST_VALUE:
+        if layout.missing_values and not set(layout.missing_marks).isdisjoint(numbers.ravel().tolist()):
             return None
-        return next(scoring.project(self.components, row.numbers, None, has_gaps=False))
+        if layout.transforms and not _is_sound(numbers := layout.transformed(numbers)):
+            return None
+        return next(scoring.project(self.components, numbers, None, has_gaps=False))
+
+
+def _is_sound(numbers: Floats) -> bool:
+    return bool(np.abs(numbers).max() < LARGEST_VALUE)

@@ -5,6 +5,7 @@ from dataclasses import asdict, fields, replace
 
 import numpy as np
 
+from pca_ops.core import transforms
 from pca_ops.core.decomposition import Components
 from pca_ops.errors import UserError
 from pca_ops.model import Model
@@ -69,3 +70,4 @@ def _check_values(c: Components) -> None:
 
 def _check_layout(layout: Layout) -> None:
     require(layout.transforms.keys() <= set(layout.number_names), "it transforms a feature that it doesn't have")
+    require(all(map(transforms.is_valid, layout.transforms.values())), "it has an unknown or incomplete transform")

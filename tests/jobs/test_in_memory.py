@@ -130,10 +130,19 @@ def variants(tmp_path_factory):
         {"whiten": True, "rotation": "varimax"},
         {"on_missing": "mean", "missing_values": "-9999"},
         {"on_missing": "estimate", "transforms": {"x0": "asinh"}},
+        {"transforms": {"x0": "winsorize", "x1": "yeo-johnson"}, "missing_values": "-9999"},
         {"group_by": "site"},
         {"categorical_columns": "site"},
     ]
     return [fitted(tmp_path_factory, frame, **each) for each in options]
+
+
+def test_a_transform_is_undone_for_every_kind(tmp_path_factory):
+    frame = FRAME[["id", "x0", "x1"]].assign(x0=np.exp(FRAME["x0"] / 10))
+    model, matrix = fitted(tmp_path_factory, frame, transforms={"x0": "log"}), oracle.features(frame)
+    for rows in (matrix, matrix[0], frame[["x0", "x1"]], frame.iloc[0, 1:]):
+        np.testing.assert_allclose(model.inverse_transform(model.transform(rows)), rows)
+    assert model.transform({"x0": -1.0, "x1": 1.0})["pc_1"] is None
 
 
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, "", np.inf, 10**400])
