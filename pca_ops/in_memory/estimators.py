@@ -38,12 +38,11 @@ def read(estimator: Any, features: Any, alpha: float) -> tuple[Layout, Component
     resolved, rest = np.count_nonzero(eigenvalue), total - explained.sum()
     rest = rest if rest > noise and resolved == k < p else 0.0
     kept = np.square(coefficient) @ eigenvalue
-    variance = _variance(scaler, scale, n, total)
-    if variance is None:  # share out what was dropped, by how much of each feature the components leave
-        outside = np.maximum(1 - np.square(coefficient).sum(axis=1), 0)
-        variance = kept + rest * divide(outside, outside.sum())
+    variance, allowances = _variance(scaler, scale, n, total), dict[str, Any]()
+    if variance is None:
+        variance, allowances = _estimated_variance(coefficient, kept, rest, explained[-1])
 
-    arrays = {
+    arrays = allowances | {
         "n_rows": n,
         "n_components": k,
         "rank": min(n - 1, p) if rest else resolved,
@@ -116,6 +115,23 @@ def _variance(scaler: Any, scale: Floats, n: int, total: float) -> Floats | None
         return None
     variance = scaler.var_ * n / (n - 1) / scale**2
     return variance if np.isclose(variance.sum(), total, rtol=1e-4, atol=0) else None
+
+
+def _estimated_variance(coefficient: Floats, kept: Floats, rest: float, last: float) -> tuple[Floats, dict[str, Any]]:
+    """The dropped variance shared out by how much of each feature the components leave, and drift allowances.
+
+    A feature's true share lies between none and what the largest dropped eigenvalue could give it. The drift
+    check is told that all of that range is usual, so that it never blames the rows for this estimate.
+    """
+    outside = np.maximum(1 - np.square(coefficient).sum(axis=1), 0)
+    variance, largest = kept + rest * divide(outside, outside.sum()), min(rest, last)
+    usual = {
+        "usual_level": divide(kept + largest * outside, variance),
+        "usual_relation": np.full(len(kept), largest * outside.sum() / rest if rest else 0),
+        "usual_calm": 1 - np.sqrt(divide(kept, variance)),
+        "usual_missing": np.zeros(len(kept)),
+    }
+    return variance, {name: figure[:, None] for name, figure in usual.items()}
 
 
 def _least_even(total: float, largest: float) -> Floats:

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA, KernelPCA
@@ -53,6 +54,16 @@ def test_components_beyond_the_rank_leave_the_statistics_sound(dtype, n_rows):
     found = Model.from_sklearn(pipeline, [f"p{i}" for i in range(64)]).transform(pixels, statistics=True)
     np.testing.assert_allclose(found[:, :-3], pipeline.transform(pixels), atol=1e-3)
     assert found[:, -3].sum() / (n_rows - 1) == pytest.approx(min(n_rows - 1, 61), rel=1e-3)
+
+
+def test_a_bare_pca_does_not_take_its_unknown_spreads_for_drift(lite):
+    fitted, fresh = (oracle.correlated(n, 8, rows_seed=n) * np.geomspace(1, 1e-4, 8) for n in (100, 5000))
+    names = [f"x{j}" for j in range(8)]
+    lite.run("save_model", model=Model.from_sklearn(PCA(2).fit(fitted), names))
+    lite.put("source", pd.DataFrame(fresh, columns=names))
+    assert not lite.run("check_drift").drifted
+    lite.execute(f"UPDATE source SET x0 = x0 + {7 * fitted[:, 0].std()}")
+    assert lite.run("check_drift", on_drift="report").top_features[0] == "x0"
 
 
 def test_an_estimator_of_embeddings_reads_an_array_column(duck):
