@@ -9,16 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops import in_memory
-from pca_ops.chunk import Chunk, nullable
-from pca_ops.core import Floats, scoring, transforms
+from pca_ops.chunk import nullable
+from pca_ops.core import scoring, transforms
 from pca_ops.core.blocks import BLOCK_VALUES, blocks
 from pca_ops.core.decomposition import Settings
 from pca_ops.errors import UserError
 from pca_ops.in_memory.base import Lengths, Reader
+from pca_ops.in_memory.serving import RowScorer
 from pca_ops.spec.arguments import Window
 from pca_ops.spec.modelling import Modelling
 from pca_ops.steps.labels import Labels
-from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs
+from pca_ops.steps.layout import Fitted, Inputs
 from pca_ops.steps.scores import NOTES, Placed, feature_columns, pick
 from pca_ops.threads import on_all_cores
 
@@ -72,12 +73,11 @@ class Model(Fitted):
         layout, k = self.layout, self.n_components
         table, read = self._open(data, layout.numbers, [*layout.group_by, *layout.levels], "features")
         names = [*self._score_names, "hotelling_t2", "spe"] if statistics else self._score_names
-        if table.is_row and (row := self._plain_row(read(slice(None)))):
-            if not statistics:
-                return table.like(row.scores[0], names, dict)
-            flag = row.is_outlier
-            figures = np.concatenate([row.scores[0], row.t2, row.spe, flag], dtype=float)
-            return table.like(figures, names, lambda: {"is_outlier": [flag.item()], "pca_note": [None]})
+        if table.is_row and not (layout.group_by or layout.levels):
+            row = self._score_row(read(slice(None)).numbers.astype(float, copy=False), statistics)
+            if row is not None:
+                more: dict[str, Any] = {"is_outlier": [bool(row[-1, 0])], "pca_note": [None]} if statistics else {}
+                return table.like(row, names, lambda: more)
 
         inputs = Inputs(layout=layout, groups=layout.group_by, categories=[*layout.levels], on_missing=self.on_missing)
         out, notes = np.empty((k + 3 * statistics, len(table))), np.empty(len(table), np.int8)
@@ -193,6 +193,10 @@ class Model(Fitted):
     def _score_names(self) -> list[str]:
         return [f"pc_{i + 1}" for i in range(self.n_components)]
 
+    @cached_property
+    def _score_row(self) -> RowScorer:
+        return RowScorer(self)
+
     def _open(self, data: Any, numbers: Lengths, labels: list[str], what: str) -> tuple[in_memory.Table, Reader]:
         first = next(iter(numbers or labels))
         table = in_memory.adapt(data, first, bool(numbers.get(first)))
@@ -201,18 +205,3 @@ class Model(Fitted):
                 raise UserError("A matrix can't hold groups or categories. Pass this model a DataFrame or a dict.")
             table.check_width(len(self.features) if what == "features" else len(numbers), what)
         return table, table.reader(numbers, labels)
-
-    def _plain_row(self, row: Chunk) -> scoring.Projection | None:
-        """One complete row with no group or category goes straight to the maths, as serving can't wait."""
-        layout, numbers = self.layout, row.numbers.astype(float, copy=False)
-        if row.columns or not _is_sound(numbers):
-            return None
-        if layout.missing_values and not set(layout.missing_marks).isdisjoint(numbers.ravel().tolist()):
-            return None
-        if layout.transforms and not _is_sound(numbers := layout.transformed(numbers)):
-            return None
-        return next(scoring.project(self.components, numbers, None, has_gaps=False))
-
-
-def _is_sound(numbers: Floats) -> bool:
-    return bool(np.abs(numbers).max() < LARGEST_VALUE)

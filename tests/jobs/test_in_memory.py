@@ -113,9 +113,9 @@ def test_one_row_of_bare_numbers(model, expected, make):
     np.testing.assert_allclose(found, expected[7], rtol=1e-4 if make is np.float32 else 1e-9)
 
 
-@given(st.lists(st.none() | st.floats(-1e4, 1e4) | st.just(np.inf) | st.just(-9999), min_size=5, max_size=5))
-def test_a_dict_gets_what_its_row_gets_in_a_table(variants, values):
-    row = {f"x{j}": value for j, value in enumerate(values)} | {"site": "b"}
+@given(st.integers(0, 199), st.integers(0, 4), st.floats(-80, 80) | st.sampled_from([None, np.inf, -9999, 1e9]))
+def test_a_dict_gets_what_its_row_gets_in_a_table(variants, place, feature, value):
+    row = FRAME.iloc[place].to_dict() | {f"x{feature}": value, "site": "b"}
     for model in variants:
         expected = model.transform(pa.Table.from_pylist([row, row]), statistics=True).to_pylist()[0]
         assert model.transform(row, statistics=True) == {
