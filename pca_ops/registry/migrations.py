@@ -100,6 +100,18 @@ _SECOND = Migration(
         "pca_fit_stats": [
             *_columns(limits="name", fitted_t2_limit="float", fitted_spe_limit="float"),
             *_columns(held_out_rows="int", held_out_ratio="float"),
+            *_columns(kmo="float", bartlett_chi2="float", bartlett_p="float"),
+        ],
+        "pca_components": _columns(name="text"),
+        "pca_loadings": _columns(cos2="float", contribution="float", pattern="float"),
+        "pca_spectrum": [
+            *_GROUP,
+            *_columns(component="int", eigenvalue="float", explained_variance_ratio="float"),
+            *_columns(cumulative_ratio="float", is_kept="bool"),
+        ],
+        "pca_supplementary": [
+            *_GROUP,
+            *_columns(component="int", feature="text", feature_index="int", correlation="float", mean_score="float"),
         ],
         "pca_features": _columns(missing_share="float", transform="text"),
         "pca_runs": _columns(scored_version="int", looked_ahead="bool", region="name", source_database="name"),
@@ -120,6 +132,7 @@ _SECOND = Migration(
         ],
     },
     indexes=[
+        *((table, ["model_name", "model_version"]) for table in ("pca_spectrum", "pca_supplementary")),
         ("_pca_drift_baselines", ["model_name", "model_version"]),
         ("pca_drift_features", ["model_name", "run_id"]),
     ],

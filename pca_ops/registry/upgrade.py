@@ -4,10 +4,15 @@ Each step looks before it acts. Where DDL can't roll back, a job that is killed 
 reads as its old format, and the next job finishes the work.
 """
 
+import logging
+
 import sqlalchemy as sa
 
+from pca_ops.errors import UserError
 from pca_ops.registry import Registry, promotions
 from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of, key_of, tables
+
+log = logging.getLogger("pca_ops")
 
 
 def upgrade(registry: Registry, found: int) -> None:
@@ -26,8 +31,10 @@ def upgrade(registry: Registry, found: int) -> None:
         by_name = {column.name: column for column in columns_of(table)}
         db.ensure_index(registry.name(table), [by_name[name] for name in names])
     for view, table in views.items():
-        if view not in present or columns_of(table, found) != columns_of(table):
-            db.create_view(registry.name(view), _current_rows(registry, table), replace=view in present)
+        if view not in present:
+            db.create_view(registry.name(view), _current_rows(registry, table))
+        elif columns_of(table, found) != columns_of(table):
+            _widen(registry, view, table)
     if found == 1:
         promotions.adopt(registry)
     registry.delete(FORMAT_TABLE)
@@ -41,6 +48,21 @@ def _extend(registry: Registry, table: str) -> None:
     for column in columns_of(table):
         if column.name not in present:
             db.add_column(name, column)
+
+
+def _widen(registry: Registry, view: str, table: str) -> None:
+    db, name, select = registry.db, registry.name(view), _current_rows(registry, table)
+    try:
+        db.create_view(name, select, replace=True)
+    except UserError:
+        if db.transactional_ddl:
+            raise
+        # MariaDB asks for the DROP privilege, which a job needs for nothing else. The view still works as it is.
+        log.warning(
+            "This user may not replace the view %s, so it lacks the new columns of %s. To add them, have an "
+            "administrator run: CREATE OR REPLACE VIEW %s AS %s",
+            *(name, table, db.ref(name), " ".join(select.split())),
+        )
 
 
 def _current_rows(registry: Registry, table: str) -> str:

@@ -173,3 +173,19 @@ def test_readers_carry_on_while_a_job_waits_to_alter_its_table(db, change):
         assert not future.done()
         slow_reader.execute("COMMIT")
         assert future.result().rows_written == 50
+
+
+@pytest.mark.parametrize("db", ["mariadb", "mysql"], indirect=True)
+def test_the_documented_grants_write_and_replace_a_view(db):
+    name = db.parts.database
+    writing = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, INDEX, CREATE VIEW, CREATE TEMPORARY TABLES"
+    db.execute(
+        f"CREATE USER {name}@localhost IDENTIFIED BY 'secret'", f"GRANT {writing} ON {name}.* TO {name}@localhost"
+    )
+    url = db.url_with(username=name, password="secret")
+    db.run("fit_transform", url=url, n_components=1)
+    db.run("export_sql", url=url, source_table="source", view="live")
+    db.execute(f"GRANT CREATE VIEW, SHOW VIEW, DROP ON live TO {name}@localhost")
+    db.run("fit_transform", url=url, n_components=2, write_disposition="merge")
+    db.run("export_sql", url=url, source_table="source", view="live")
+    assert db.query("SELECT count(pc_2), min(pca_model_version) FROM live") == [(50, 2)]

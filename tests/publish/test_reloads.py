@@ -138,7 +138,8 @@ def test_a_reload_whose_truncate_commits_by_itself(new_db, kind, source):
     reload = ["TRUNCATE one", REFILL]
     if source == "partitions":
         parts = "PARTITION low VALUES LESS THAN (1000), PARTITION high VALUES LESS THAN MAXVALUE"
-        setup = [f"CREATE TABLE source PARTITION BY RANGE (id) ({parts}) AS SELECT * FROM every_row"]
+        own_files = "TABLESPACE innodb_file_per_table" * (kind == "mysql")  # the test server's default is shared
+        setup = [f"CREATE TABLE source {own_files} PARTITION BY RANGE (id) ({parts}) AS SELECT * FROM every_row"]
         reload = ["ALTER TABLE source TRUNCATE PARTITION low", "INSERT INTO source SELECT * FROM one"]
     db.execute(*setup)
     with ThreadPoolExecutor(1) as pool, db.cursor() as loader:

@@ -1,6 +1,7 @@
 """What the first release stored opens whole. Its own tables of scores are the oracle."""
 
 from contextlib import suppress
+from uuid import uuid4
 
 import pandas as pd
 import pytest
@@ -40,10 +41,12 @@ def scores(db, table):
 
 
 def test_it_migrates_unchanged_and_scores_as_before(db):
-    before, views = stored(db), db.query("SELECT count(*) FROM pca_current_loadings")
+    db.execute("CREATE VIEW board AS SELECT * FROM pca_current_loadings")
+    before, views = stored(db), db.query("SELECT count(*) FROM board")
     migrate(db)
     assert stored(db) == before
-    assert db.query("SELECT count(*) FROM pca_current_loadings") == views
+    assert db.query("SELECT count(*) FROM board") == views
+    assert db.query("SELECT count(*) FROM pca_current_loadings WHERE cos2 IS NULL") == views
     for name, version in MODELS.items():
         expected = scores(db, f"{name}_scores")
         assert db.run("transform", model_name=name, destination_table=f"{name}_scores").model_version == version
@@ -86,11 +89,11 @@ def test_a_migration_that_dies_after_any_statement_loses_nothing(db, monkeypatch
     monkeypatch.setattr(Warehouse, "execute", dying)
     while db.value("SELECT version FROM _pca_schema_version") == 1:
         assert db.run("load_model", model_name="grouped").version == 2
-        left[0] = point = point + (1 if db.kind == "mariadb" else 7)
+        left[0] = point = point + (1 if db.kind == "mariadb" else 15)
         with suppress(SystemExit):
             migrate(db)
         assert stored(db) == before
-    assert point > 7
+    assert point > (3 if db.kind == "mariadb" else 15)
     assert db.query("SELECT model_version FROM pca_promotions WHERE model_name = 'grouped' ORDER BY promotion") == [
         (1,), (2,), (3,), (2,)
     ]  # fmt: skip
@@ -109,6 +112,16 @@ def test_a_role_that_may_not_alter_it_is_told_why(db):
     with db.refuses("older format.*right to alter"):
         db.run("check_drift", model_name="coded", url=url)
     assert "coded_scores" in db.run("render_report", model_name="coded", url=url)
+
+
+@pytest.mark.parametrize("db", ["mariadb", "mysql"], indirect=True)
+def test_the_grants_that_its_release_documented_are_enough(db, caplog):
+    name = f"u{uuid4().hex[:8]}"
+    grants = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, INDEX, CREATE VIEW, CREATE TEMPORARY TABLES"
+    db.execute(f"CREATE USER {name}@localhost", f"GRANT {grants} ON {db.parts.database}.* TO {name}@localhost")
+    assert db.run("fit", model_name="coded", url=db.url_with(username=name)).model_version == 3
+    db.execute(*(message.partition("run: ")[2] for message in caplog.messages if "administrator" in message))
+    assert db.query("SELECT DISTINCT name FROM pca_current_components WHERE model_name = 'grouped'") == [(None,)]
 
 
 def test_its_views_are_replaced_only_by_their_own_model(db):

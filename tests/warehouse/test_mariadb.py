@@ -26,6 +26,7 @@ def test_a_zero_date_is_named(maria):
 
 def test_a_partitioned_table_is_a_source(maria):
     maria.put("source", oracle.table(20), key=["id"])
+    maria.execute("ALTER TABLE source /*!80000 TABLESPACE innodb_file_per_table */")  # only MySQL reads that
     maria.execute("ALTER TABLE source PARTITION BY HASH (id) PARTITIONS 3")
     assert maria.run("fit_transform").rows_written == 20
 
