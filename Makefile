@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo ui test quick lint faults bench
+.PHONY: demo ui test quick lint faults bench calibration
 
 # Each target installs only the extras that it needs, at the versions in constraints.txt.
 $(VENV)/installed-%: pyproject.toml constraints.txt
@@ -33,3 +33,8 @@ faults: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(CASES)
+
+# robpy asks for an older scikit-learn than it needs.
+calibration: $(VENV)/installed-calibration
+	@$(BIN)/python -m pip install --quiet --no-deps robpy==0.0.6
+	$(BIN)/python -m benchmarks.calibration $(CASES)

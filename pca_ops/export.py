@@ -91,7 +91,8 @@ class Query:
 
         notes = ["pca_group = 0 THEN 'no_model'", "pca_unseen > 0 THEN 'unseen_level'"]
         notes = [*notes, "pca_gaps > 0 THEN 'imputed'"] if filling else ["pca_gaps > 0 THEN 'missing'", *notes]
-        return {f"pc_{i + 1}": if_scored(score(i)) for i in range(self.model.n_components)} | {
+        names = map(self.sql.db.quote, self.model.layout.score_names(self.model.n_components))
+        return {name: if_scored(score(i)) for i, name in enumerate(names)} | {
             "hotelling_t2": if_judged("pca_t2"),
             "spe": if_judged("pca_spe"),
             "is_outlier": if_judged(self._by_group(is_outlier)),

@@ -7,6 +7,9 @@ import numpy as np
 from pca_ops.core import Floats, Ints, divide
 from pca_ops.core.spectrum import EPSILON, Spectrum
 
+DRAWS = (20, 300)  # the fewest and the most, in parallel analysis
+SIMULATION_BUDGET = 3e8
+
 
 def by_share(spectrum: Spectrum, share: float) -> Ints:
     """The fewest components that reach this share of the variance."""
@@ -21,6 +24,35 @@ def by_kaiser(spectrum: Spectrum, *, standardize: bool) -> Ints:
     variance = spectrum.variance
     average = 1.0 if standardize else divide(variance.sum(axis=1), (variance > 0).sum(axis=1))[:, None]
     return np.maximum((spectrum.values > average * (1 + 1e-12)).sum(axis=1), 1)
+
+
+def by_parallel_analysis(spectrum: Spectrum, n_rows: Floats, *, standardize: bool) -> Ints:
+    """Horn's rule: the leading components that beat those of uncorrelated features 19 times in 20; at least one."""
+    counts: list[int] = []
+    known: dict[object, Floats] = {}
+    for values, variance, n in zip(spectrum.values, spectrum.variance, n_rows, strict=True):
+        variance = variance[variance > 0]
+        # Among many groups, those of nearly one size share a simulation.
+        n = n if len(n_rows) == 1 or n < 20 else float(f"{n:.2g}")
+        key = (n, len(variance)) if standardize else len(counts)
+        if key not in known:
+            known[key] = _by_chance(int(n), variance, standardize, 1 if standardize else len(n_rows))
+        beats = values[: len(known[key])] > known[key][: len(values)]
+        counts.append(max(int(np.cumprod(beats).sum()), 1))
+    return np.array(counts)
+
+
+def _by_chance(n: int, variance: Floats, standardize: bool, n_simulations: int) -> Floats:
+    """The 95th percentile of each eigenvalue. Bartlett's factor of a Wishart matrix stands in for the rows."""
+    p, random = len(variance), np.random.default_rng(0)
+    rank, found = min(n - 1, p), []
+    # The more features, the less their eigenvalues vary between draws.
+    for _ in range(int(np.clip(SIMULATION_BUDGET / (n_simulations * p * rank**2), *DRAWS))):
+        factor = np.tril(random.normal(size=(p, rank)))
+        np.fill_diagonal(factor, np.sqrt(random.chisquare(n - 1 - np.arange(rank))))
+        factor *= (np.sqrt(variance) / (np.linalg.norm(factor, axis=1) if standardize else np.sqrt(n - 1)))[:, None]
+        found.append(np.linalg.eigvalsh(factor.T @ factor)[::-1])
+    return np.quantile(found, 0.95, axis=0)
 
 
 def by_minka(spectrum: Spectrum, n_rows: Floats) -> Ints:

@@ -1,19 +1,22 @@
 """From moments to fitted components: count, signs, rotation, whitening and limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from pca_ops.core import Bools, Floats, Ints, count, divide, limits
+from pca_ops.core import Bools, Floats, Ints, adequacy, count, divide, limits
 from pca_ops.core.moments import Moments
-from pca_ops.core.rotation import varimax
+from pca_ops.core.orientation import Reference, in_order_of, orient
+from pca_ops.core.rotation import explained as explained_after
+from pca_ops.core.rotation import rotation
 from pca_ops.core.spectrum import EPSILON, Spectrum, spectrum_of, varying
 from pca_ops.errors import UserError
 
 DEFAULT_SHARE = 0.95
-SIGN_TIE = 1e-8
 EIGENVALUE_TIE = 1e-6
+SPECTRUM_LENGTH = 100  # eigenvalues that are stored, at least
 BROKEN_ABOVE = 1e-10  # SPE as a share of the total variance, where the fitted rows have none but rounding
 WORKING_ROWS, WORKING_COMPONENTS = 4, 100  # a working model's rows for each component, and its most components
 
@@ -28,11 +31,12 @@ class Settings:
     alpha: float = 0.01
     limits: str = "parametric"
     robust: bool = False
+    orient: list[str] = field(default_factory=list)
 
 
-def _over(axes: str, **default: Any) -> Any:
-    """An array over g: groups, p: features, k: components, s: spans of rows."""
-    return field(metadata={"axes": axes}, **default)
+def _over(axes: str, *, may_be_nan: bool = False, **default: Any) -> Any:
+    """An array over g: groups, p: features, k: components, e: eigenvalues, s: spans, u: supplementary features."""
+    return field(metadata={"axes": axes, "may_be_nan": may_be_nan}, **default)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +50,15 @@ class Components:
     n_components: Ints = _over("g")
     rank: Ints = _over("g")
     t2_limit: Floats = _over("g")
-    spe_limit: Floats = _over("g")  # NaN where SPE says nothing, as when every component is kept
+    spe_limit: Floats = _over("g", may_be_nan=True)  # NaN where SPE says nothing, as when every component is kept
     fitted_t2_limit: Floats | None = _over("g", default=None)  # for the rows that the fit saw
-    fitted_spe_limit: Floats | None = _over("g", default=None)
+    fitted_spe_limit: Floats | None = _over("g", may_be_nan=True, default=None)
     held_out_rows: Ints | None = _over("g", default=None)  # behind the limits; 0 where formulas set them
     held_out_ratio: Floats | None = _over("g", default=None)  # how much further out fresh rows lie than fitted ones
+    kmo: Floats | None = _over("g", may_be_nan=True, default=None)
+    bartlett_chi2: Floats | None = _over("g", may_be_nan=True, default=None)
+    bartlett_p: Floats | None = _over("g", may_be_nan=True, default=None)
+    spectrum: Floats | None = _over("ge", default=None)  # the leading eigenvalues, dropped ones too
 
     mean: Floats = _over("gp")
     scale: Floats = _over("gp")
@@ -66,6 +74,8 @@ class Components:
     coefficient: Floats = _over("gpk")
     loading: Floats = _over("gpk")
     score_weight: Floats = _over("gpk")
+    pattern: Floats | None = _over("gpk", default=None)  # under an oblique rotation; otherwise it is the loading
+    supplementary: Floats | None = _over("guk", may_be_nan=True, default=None)  # a correlation, or a level's mean
 
     # The most that each drift figure reached in a stretch of the fitted rows: see core.baseline.
     usual_level: Floats | None = _over("gps", default=None)
@@ -79,7 +89,18 @@ class Components:
 
     @property
     def communality(self) -> Floats:
-        return np.square(self.loading).sum(axis=2)
+        return (self.loading * self.standard_pattern).sum(axis=2)
+
+    @property
+    def standard_pattern(self) -> Floats:
+        """What multiplies scores of variance 1 to rebuild features of variance 1."""
+        return self.loading if self.pattern is None else self.pattern
+
+    @property
+    def contribution(self) -> Floats:
+        """Each feature's share of each component."""
+        squares = np.square(self.standard_pattern) * self.variance[:, :, None]
+        return divide(squares, squares.sum(axis=1, keepdims=True))
 
     def for_fitted_rows(self) -> "Components":
         """With the limits that flag the rows which the fit saw."""
@@ -93,17 +114,6 @@ class Components:
     @property
     def kept(self) -> Bools:
         return np.arange(self.eigenvalue.shape[1]) < self.n_components[:, None]
-
-
-@dataclass(frozen=True)
-class Reference:
-    """The current version in a refit's groups and features; 0 wherever it has nothing."""
-
-    n_components: Ints
-    coefficient: Floats
-    loading: Floats
-    # (1, features, components): the model of all groups together, for the components that have no other guide.
-    pooled: "Reference | None" = None
 
 
 @dataclass(frozen=True)
@@ -141,20 +151,31 @@ def decompose(
     is_level: Bools | None = None,
     epsilon: Floats | float = EPSILON,
     reference: Reference | None = None,
+    rising: Sequence[tuple[int, int]] = (),
     cap_at_rank: bool = False,
 ) -> Decomposition:
-    """Fit every group; all must be `fittable`. `epsilon` is the relative rounding of each feature's type."""
+    """Fit every group; all must be `fittable`. `epsilon` is the relative rounding of each feature's type.
+
+    `rising` gives the first components a feature each, and the sign of its loading.
+    """
     if is_level is None:
         is_level = np.zeros(moments.mean.shape[1], bool)
     spectrum = spectrum_of(
         moments, standardize=settings.standardize, is_level=is_level, varies=varying(moments, epsilon)
     )
     k = _count(spectrum, moments.count, settings, reference, cap_at_rank)
-    return _with_count(moments, spectrum, k, settings, reference)
+    fit = _with_count(moments, spectrum, k, settings, reference, rising)
+    leading = spectrum.values[:, : max(SPECTRUM_LENGTH, k.max() + 10)]
+    return replace(fit, components=replace(fit.components, spectrum=leading, **adequacy.measures(moments, spectrum)))
 
 
 def _with_count(
-    moments: Moments, spectrum: Spectrum, k: Ints, settings: Settings, reference: Reference | None
+    moments: Moments,
+    spectrum: Spectrum,
+    k: Ints,
+    settings: Settings,
+    reference: Reference | None,
+    rising: Sequence[tuple[int, int]] = (),
 ) -> Decomposition:
     is_kept = np.arange(spectrum.values.shape[1]) < k[:, None]
     width = max(int(k.max()), 1)
@@ -162,14 +183,18 @@ def _with_count(
     sd, root = np.sqrt(spectrum.variance)[:, :, None], np.sqrt(eigenvalue)[:, None, :]
 
     coefficient = spectrum.vectors[:, :, :width] * is_kept[:, None, :width]
-    signs, similarity = _orient(coefficient, reference, "coefficient")
+    signs, similarity = orient(coefficient, reference, "coefficient", () if settings.rotation else rising)
     coefficient = coefficient * signs + 0.0  # no negative zeros in the tables
-    pattern, unit_weight, explained = coefficient * root, divide(coefficient, root), eigenvalue
+    structure, unit_weight, explained, pattern = coefficient * root, divide(coefficient, root), eigenvalue, None
     if settings.rotation:
-        turn = varimax(pattern, k)
-        signs, similarity = _orient(divide(pattern @ turn, sd), reference, "loading")
-        pattern, unit_weight = pattern @ turn * signs, unit_weight @ turn * signs
-        explained = np.square(pattern).sum(axis=1)
+        turn = rotation(settings.rotation, structure, k)
+        if reference and reference.keeps_order:
+            turn = in_order_of(reference, turn, divide(structure @ np.linalg.inv(turn).mT, sd), k)
+        back = np.linalg.inv(turn).mT
+        signs, similarity = orient(divide(structure @ back, sd), reference, "loading", rising)
+        explained = np.maximum(explained_after(structure, turn), 1e-12 * eigenvalue)
+        pattern = divide(structure @ turn * signs, sd) if settings.rotation == "promax" else None
+        structure, unit_weight = structure @ back * signs, unit_weight @ back * signs
     score_weight = unit_weight * np.sqrt(explained)[:, None, :] if settings.rotation else coefficient
 
     # With rows to spare and no variance dropped, the features obey exact relations, which any SPE breaks.
@@ -192,7 +217,8 @@ def _with_count(
         eigenvalue=eigenvalue,
         explained_variance=explained,
         coefficient=coefficient,
-        loading=divide(pattern, sd),
+        loading=divide(structure, sd),
+        pattern=pattern,
         score_weight=unit_weight if settings.whiten else score_weight,
     )
     tied = is_kept[:, :-1] & (spectrum.values[:, 1:] > spectrum.values[:, :-1] * (1 - EIGENVALUE_TIE))
@@ -206,6 +232,8 @@ def _count(
     wanted = count.by_share(spectrum, settings.explained_variance or DEFAULT_SHARE)
     if asked == "kaiser":
         wanted = count.by_kaiser(spectrum, standardize=settings.standardize)
+    elif asked == "parallel":
+        wanted = count.by_parallel_analysis(spectrum, n_rows, standardize=settings.standardize)
     elif asked == "mle":
         n_features = int((spectrum.variance[0] > 0).sum())
         if not cap_at_rank and n_rows[0] < n_features:
@@ -235,19 +263,3 @@ def _count(
             f"in the rounding of much larger features. Turn standardize on, or set n_components to {resolved}."
         )
     return np.minimum(wanted, spectrum.resolved)
-
-
-def _orient(vectors: Floats, reference: Reference | None, like: str) -> tuple[Floats, float | None]:
-    """The signs that point each column the way of its reference, else make its largest entry positive."""
-    size = np.abs(vectors)
-    largest = (size >= size.max(axis=1, keepdims=True) - SIGN_TIE).argmax(axis=1, keepdims=True)
-    signs = np.where(np.take_along_axis(vectors, largest, axis=1) < 0, -1.0, 1.0)
-    if reference is None:
-        return signs, None
-    for guide in filter(None, [reference.pooled, reference]):
-        width = min(vectors.shape[2], guide.coefficient.shape[2])
-        ours, theirs = vectors[:, :, :width], getattr(guide, like)[:, :, :width]
-        lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-        cosine = divide((ours * theirs).sum(axis=1), lengths)
-        signs[:, 0, :width] = np.where(np.abs(cosine) > SIGN_TIE, np.sign(cosine), signs[:, 0, :width])
-    return signs, min(1.0, float(np.abs(cosine)[lengths > 0].min())) if lengths.any() else None

@@ -1,4 +1,4 @@
-"""Varimax rotation with Kaiser normalisation."""
+"""Varimax and promax rotation, with Kaiser normalisation."""
 
 import numpy as np
 
@@ -7,10 +7,11 @@ from pca_ops.core import Floats, Ints, divide
 MAX_STEPS = 2000
 UNDAMPED_STEPS = 100
 TOLERANCE = 1e-13
+PROMAX_POWER = 4
 
 
-def varimax(loadings: Floats, counts: Ints) -> Floats:
-    """For each group, the orthogonal T that makes loadings·T simplest, with columns by falling variance.
+def rotation(method: str, loadings: Floats, counts: Ints) -> Floats:
+    """For each group, the T that makes loadings·T simplest, with columns by falling variance.
 
     `loadings` is (groups, features, components), of which each group keeps the first `counts`.
     """
@@ -19,9 +20,23 @@ def varimax(loadings: Floats, counts: Ints) -> Floats:
         groups = np.flatnonzero(counts == k)
         kept = loadings[groups, :, :k]
         turn = _converge(kept)
-        order = np.argsort(-np.square(kept @ turn).sum(axis=1), axis=1, kind="stable")
+        if method == "promax":
+            turn = turn @ _sharpened(kept @ turn)
+        order = np.argsort(-explained(kept, turn), axis=1, kind="stable")
         turns[groups, :k, :k] = np.take_along_axis(turn, order[:, None, :], axis=2)
     return turns
+
+
+def explained(loadings: Floats, turn: Floats) -> Floats:
+    """Each turned component's share of the variance: pattern times structure, which adds up though they correlate."""
+    return ((loadings @ turn) * (loadings @ np.linalg.inv(turn).mT)).sum(axis=1)
+
+
+def _sharpened(loadings: Floats) -> Floats:
+    """The oblique turn that best reaches the loadings' own power, scaled to leave each component variance 1."""
+    rows = divide(loadings, np.linalg.norm(loadings, axis=2, keepdims=True))
+    turn = np.linalg.solve(rows.mT @ rows, rows.mT @ (rows * np.abs(rows) ** (PROMAX_POWER - 1)))
+    return turn * np.linalg.norm(np.linalg.inv(turn), axis=2)[:, None, :]
 
 
 def _converge(loadings: Floats) -> Floats:

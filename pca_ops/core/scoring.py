@@ -88,10 +88,16 @@ class Projection:
         return z * self.model.scale[self.block.groups, :, None] + self.model.mean[self.block.groups, :, None]
 
     def contributors(self, count: int) -> Ints:
-        """The features whose correction would lower SPE most, worst first; -1 where none can be named."""
+        """The features behind whichever statistic is further beyond its limit, worst first; -1 where none is.
+
+        For SPE, those whose correction would lower it most; for T², those with the largest terms in its sum.
+        """
         at = self.block.groups
         contribution = np.square(self.residual.mT, order="C")
         contribution *= contribution_weight(self.model, at)[:, None, :]
+        by_t2 = ~(self.spe * self.model.t2_limit[at, None] > self.t2 * self.model.spe_limit[at, None])
+        pull = self._coefficient @ divide(self._unrotated, self.model.eigenvalue[at, :, None])
+        np.copyto(contribution, np.multiply(pull, self.z, out=pull).mT, where=by_t2[:, :, None])
         if self.missing is not None:
             contribution[self.missing.mT] = 0
         named = np.empty((len(self.z), count, self.z.shape[2]), np.int64)

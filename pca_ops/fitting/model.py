@@ -8,18 +8,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_ops.core import Bools, Floats
-from pca_ops.core.decomposition import Decomposition, Reference, Settings, decompose, fittable
+from pca_ops.core.decomposition import Decomposition, Settings, decompose, fittable
 from pca_ops.core.moments import Moments
-from pca_ops.errors import UserError, listing
+from pca_ops.core.orientation import Reference
+from pca_ops.errors import UserError, listing, suggestion
 from pca_ops.fitting.calibration import ROWS_PER_FEATURE, Calibrated, Evidence, calibrate
 from pca_ops.fitting.passes import Studied
 from pca_ops.steps.labels import places_of
 from pca_ops.steps.layout import Fitted, Layout
 from pca_ops.steps.summary import Summary
+from pca_ops.text import match
 
 log = logging.getLogger("pca_ops")
 
 SIMILAR_ENOUGH = 0.9
+WEAK_LOADING = 0.1
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,18 @@ def _decomposed(
         is_level=layout.is_level,
         epsilon=source.epsilon(layout),
         reference=reference,
+        rising=[_rising(typed, layout) for typed in settings.orient],
         cap_at_rank=bool(layout.group_by),
     )
     return Fitted(layout=layout, group_keys=keys, components=fit.components), fit
+
+
+def _rising(typed: str, layout: Layout) -> tuple[int, int]:
+    names = layout.feature_names
+    for name, sign in ((typed, 1), (typed[1:], {"-": -1, "−": -1, "+": 1}.get(typed[:1]))):
+        if sign and (found := match(name, names, "orient")):
+            return names.index(found), sign
+    raise UserError(f"orient: {typed!r} is not a feature. {suggestion(typed.lstrip('-'), names)}")
 
 
 def _reference(previous: Fitted, keys: list[str], layout: Layout, source: Source) -> Reference:
@@ -106,7 +118,9 @@ def _reference(previous: Fitted, keys: list[str], layout: Layout, source: Source
     columns = np.array([place.get(name, -1) for name in layout.feature_names])
     known = ((groups >= 0)[:, None] & (columns >= 0))[:, :, None]
     old, at = previous.components, np.ix_(groups, columns)
-    return Reference(old.n_components[groups] * (groups >= 0), old.coefficient[at] * known, old.loading[at] * known)
+    arrays = old.n_components[groups] * (groups >= 0), old.coefficient[at] * known, old.loading[at] * known
+    is_named = bool(layout.component_names) and layout.component_names == previous.layout.component_names
+    return Reference(*arrays, keeps_order=is_named)
 
 
 def _with_pooled(reference: Reference | None, moments: Moments, settings: Settings) -> Reference:
@@ -140,6 +154,10 @@ def _warn(model: Fitted, settings: Settings, fit: Decomposition, found: Calibrat
     if len(constant := features[(c.variance == 0).any(axis=0)]):
         where = " in some groups" if layout.group_by else ""
         log.warning("These features are constant%s, and take no part in the components: %s", where, listing(constant))
+    for i, typed in enumerate(settings.orient[: c.loading.shape[2]]):
+        if (loading := np.abs(c.loading[:, _rising(typed, layout)[0], i]).mean()) < WEAK_LOADING:
+            name = layout.score_names(i + 1)[i]
+            log.warning("orient: %r hardly loads on %s (%.2f), so a refit may flip it.", typed, name, loading)
     if len(fit.tied_groups):
         log.warning("Some kept components have all but equal variances, so their directions are arbitrary.")
     if fit.similarity is not None and fit.similarity < SIMILAR_ENOUGH:
@@ -154,7 +172,7 @@ def _warn(model: Fitted, settings: Settings, fit: Decomposition, found: Calibrat
             "If those are real, tame them with transforms, "
             'such as {"%s": "asinh"}; if they are faults, set robust.',
             *(
-                ", ".join(f"pc_{i + 1}" for i in [*swayed][:8]),
+                ", ".join(layout.score_names(i + 1)[i] for i in [*swayed][:8]),
                 listing(dict.fromkeys(swayed.values())),
                 next(iter(swayed.values())),
             ),

@@ -28,6 +28,7 @@ def choose(
     relation, identifiers = rows.relation, []
     left_out = {relation.column(name, "exclude_columns").name for name in spec.exclude_columns}
     left_out |= {relation.column(name, "categorical_columns").name for name in spec.categorical_columns}
+    left_out |= {relation.column(name, "supplementary_columns").name for name in spec.supplementary_columns}
     if spec.feature_columns:
         named = dict.fromkeys(relation.column(name, "feature_columns") for name in spec.feature_columns)
         chosen = [readable(column, "feature_columns") for column in named if column.name not in left_out]
@@ -43,7 +44,7 @@ def choose(
             "identifiers don't count. Name feature_columns, or cast the columns in sql."
         )
     chosen = [_with_length(db, rows, column) if column.kind is Kind.ARRAY else column for column in chosen]
-    return chosen, [column.name for column in identifiers if column.kind in NUMERIC or column.item]
+    return chosen, [column.name for column in identifiers if holds_numbers(column)]
 
 
 def _is_identifier(column: Column, before: Layout) -> bool:
@@ -70,6 +71,10 @@ def transforms_of(spec: Fitting, layout: Layout) -> dict[str, list[Any]]:
     }
 
 
+def holds_numbers(column: Column) -> bool:
+    return column.kind in NUMERIC or (column.kind is Kind.TEXT and column.item is Kind.FLOAT)
+
+
 def readable(column: Column, argument: str) -> Column:
     """A column that can be read as numbers. Text can, so long as every value is one."""
     if column.kind not in (*NUMERIC, Kind.BOOLEAN, Kind.TEXT, Kind.ARRAY):
@@ -81,7 +86,7 @@ def readable(column: Column, argument: str) -> Column:
 
 
 def _automatic(db: Warehouse, rows: Selection, free: Sequence[Column]) -> list[Column]:
-    scalars = {c for c in free if c.kind in NUMERIC or (c.kind is Kind.TEXT and c.item)}
+    scalars = set(filter(holds_numbers, free))
     # A list of floats beside other numbers is as likely a log as an embedding, unless its type fixes its length.
     floats = [c for c in free if c.kind is Kind.ARRAY and c.item is Kind.FLOAT]
     arrays = [c for c in floats if c.size or not scalars]

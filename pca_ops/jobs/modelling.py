@@ -18,7 +18,9 @@ from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.spec.arguments import Fitting
+from pca_ops.steps.layout import Fitted
 from pca_ops.steps.summary import Summary
+from pca_ops.steps.supplementary import Describe
 from pca_ops.steps.tally import Tally
 from pca_ops.warehouse.rows import Rows
 
@@ -71,7 +73,7 @@ def read_for_fit(session: Session, spec: Fitting, plan: Plan, *, reread: bool) -
     """Summarise the source, before any lock is taken. With `reread`, the rows can be scored afterwards."""
     limits.preload()
     settings, time_column = _settings(spec), plan.selection.time_column
-    rows = plan.rows(session, reread=reread or passes.takes_several(settings, plan.inputs))
+    rows = plan.rows(session, reread=reread or bool(plan.supplementary) or passes.takes_several(settings, plan.inputs))
     studied = passes.study(rows.fold, plan.inputs, settings, time_column.name if time_column else None, plan.settled)
     layout = studied.summary.layout
     log.info("Features%s: %s", "" if spec.feature_columns else ", chosen automatically", listing(layout.columns, 60))
@@ -96,10 +98,12 @@ def fit_model(session: Session, spec: Fitting, read: Read, current: Model | None
         summary, read.studied, settings, plan.types, current, stored.earlier if stored else None
     )
     rolled = stored.rolled(outcome.evidence) if stored else None
+    _check_names(spec, outcome.model)
+    fitted = _described(outcome.model, read) if plan.supplementary else outcome.model
     model = Model(
-        layout=outcome.model.layout,
-        group_keys=outcome.model.group_keys,
-        components=outcome.model.components,
+        layout=fitted.layout,
+        group_keys=fitted.group_keys,
+        components=fitted.components,
         name=spec.model_name,
         version=version,
         created_at=datetime.now(UTC),
@@ -115,7 +119,32 @@ def fit_model(session: Session, spec: Fitting, read: Read, current: Model | None
 
 
 def _settings(spec: Fitting) -> Settings:
-    return Settings(**{f.name: getattr(spec, f.name) for f in fields(Settings)})
+    given = {f.name: getattr(spec, f.name) for f in fields(Settings)}
+    return Settings(**given | {"orient": list(spec.orient)})
+
+
+def _check_names(spec: Fitting, model: Fitted) -> None:
+    k = model.components.n_components.max()
+    for argument, given in (("component_names", spec.component_names), ("orient", spec.orient)):
+        if len(given) > k:
+            raise UserError(
+                f"{argument} has {len(given)} entries ({listing(given)}), and the model keeps {k} of its components. "
+                f"Give fewer, or set n_components to {len(given)}."
+            )
+
+
+def _described(model: Fitted, read: Read) -> Fitted:
+    """One more pass, for the supplementary columns."""
+    numbers, categories = (
+        [name for name, is_level in read.plan.supplementary.items() if is_level == wanted] for wanted in (False, True)
+    )
+    features, figures = read.rows.fold(Describe(model, read.plan.inputs, numbers, categories)).figures()
+    figures = np.where(model.components.kept[:, None, :], figures, np.nan)
+    return replace(
+        model,
+        layout=replace(model.layout, supplementary=features),
+        components=replace(model.components, supplementary=figures),
+    )
 
 
 def _check_same_features(read: Read, current: Model | None) -> None:

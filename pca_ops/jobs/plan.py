@@ -3,9 +3,9 @@
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pca_ops.errors import UserError, listing
@@ -36,6 +36,7 @@ class Plan:
     source: str  # safe to store and show
     source_digest: str  # tells one source from another, values and parameters included
     chosen_under: str | None = None
+    supplementary: Mapping[str, bool] = field(default_factory=dict)  # column: whether it has levels
     settled: Collection[str] | None = None  # the features that no values can put in doubt; None is all of them
 
     def rows(self, session: Session, *, reread: bool = False) -> Rows:
@@ -76,11 +77,13 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
     relation = rows.relation
     keys = _keys(relation, spec, ())
     groups = _columns(relation, spec.group_by, "group_by")
-    categories = _columns(relation, spec.categorical_columns, "categorical_columns")
+    described = _columns(relation, spec.supplementary_columns, "supplementary_columns")
+    labelled = _columns(relation, spec.categorical_columns, "categorical_columns")
+    categories = [column for column in labelled if column not in described]
     weights = _columns(relation, filter(None, [spec.weight_column]), "weight_column")
     if any(features.readable(column, "weight_column").kind is Kind.ARRAY for column in weights):
         raise UserError(f"weight_column {spec.weight_column!r} is an array. Name a column of single numbers.")
-    roles = sorted(column.name for column in [*_copied(rows, spec, keys, groups), *weights])
+    roles = sorted(column.name for column in [*_copied(rows, spec, keys, groups), *weights, *described])
     before = models.current_layout(session.registry, spec.model_name) or Layout({})
     numbers, left_out = features.choose(session.source, rows, spec, roles, before)
     layout = Layout(
@@ -90,10 +93,14 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
         left_out=left_out,
         missing_values=list(spec.missing_values),
         judges_measured=True,
+        component_names=list(spec.component_names or before.component_names),
     )
     check_size(layout)
     layout = replace(layout, transforms=features.transforms_of(spec, layout))
-    plan = _plan(session, spec, rows, layout, spec.on_missing or "skip", numbers + weights, keys, groups, categories)
+    plan = _plan(
+        session, spec, rows, layout, spec.on_missing or "skip", numbers + weights, keys, groups, categories, described
+    )
+    plan = replace(plan, supplementary={c.name: c in labelled or not features.holds_numbers(c) for c in described})
     arguments = [plan.source, roles, sorted(spec.exclude_columns), list(layout.levels)]
     return plan if spec.feature_columns else replace(plan, chosen_under=_digest(arguments), settled=before.numbers)
 
@@ -142,12 +149,13 @@ def _plan(
     keys: Sequence[Column],
     groups: Sequence[Column],
     categories: Sequence[Column],
+    described: Sequence[Column] = (),
 ) -> Plan:
     db = session.source
     copied = _copied(rows, spec, keys, groups)
     # A job that writes no rows reads the keys to name a faulty row. A fit orders its sample by them, and by time.
     order = filter(None, [rows.time_column] if isinstance(spec, Fitting) else [])
-    carried = _distinct([*(copied if isinstance(spec, Writing) else [*order, *keys, *groups]), *categories])
+    carried = _distinct([*(copied if isinstance(spec, Writing) else [*order, *keys, *groups]), *categories, *described])
     selection = replace(rows, numbers=numbers, carried=carried, keys=[key.name for key in keys])
     source.check_numbers(session, spec, selection)
     inputs = Inputs(

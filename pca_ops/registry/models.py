@@ -1,35 +1,21 @@
 """Model versions in and out of the registry's long-format tables. Nothing is pickled."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from pca_ops.core import Ints, baseline
 from pca_ops.core.decomposition import Components, Settings
 from pca_ops.errors import MissingModelError, TransientError, UserError, listing, suggestion
 from pca_ops.model import Model
-from pca_ops.registry import Registry
+from pca_ops.registry import Registry, arrays
 from pca_ops.spec.arguments import Window
-from pca_ops.steps.labels import Labels
 from pca_ops.steps.layout import Layout
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
-# For each table of arrays: the columns that place a row after its group, and the fields of Components in it.
-_ARRAYS = {
-    "pca_features": (
-        ["feature_index"],
-        ["mean", "scale", "variance", "residual_variance", "max_deviation", "typical_step"],
-    ),
-    "pca_components": (["component"], ["eigenvalue", "explained_variance"]),
-    "pca_loadings": (["feature_index", "component"], ["coefficient", "loading", "score_weight"]),
-}
 _OWN_COLUMNS = ("standardize", "whiten", "rotation", "alpha")  # repeated beside the JSON, for SQL users
-_CALIBRATION = ("fitted_t2_limit", "fitted_spe_limit", "held_out_rows", "held_out_ratio")  # NULL if there was none
-_BASELINES = "_pca_drift_baselines"
+_STATS = {"data_rank" if name == "rank" else name: name for name, axes in arrays.AXES.items() if axes == "g"}
+_COUNTS = ("n_rows", "n_components", "rank", "held_out_rows")
 
 
 def current_version(registry: Registry, name: str) -> int | None:
@@ -74,9 +60,9 @@ def set_current(registry: Registry, name: str, version: int | None) -> None:
 
 def save(registry: Registry, model: Model) -> None:
     c, version = model.components, {"model_name": model.name, "model_version": model.version}
-    settings, methods = asdict(model.settings), limit_methods(model)
-    n_spans = 0 if c.usual_level is None else c.usual_level.shape[2]
-    stored = {"settings": settings, "layout": asdict(model.layout), "n_spans": n_spans} | {
+    settings, methods = asdict(model.settings), _limit_methods(model)
+    shapes = {name: array.shape for name, array in vars(c).items() if array is not None}
+    stored = {"settings": settings, "layout": asdict(model.layout), "shapes": shapes} | {
         name: getattr(model, name) for name in ("key_columns", "weight_column", "chosen_under")
     }
     registry.insert_row(
@@ -91,49 +77,17 @@ def save(registry: Registry, model: Model) -> None:
         on_missing=model.on_missing,
         settings=json.dumps(stored, ensure_ascii=False),
     )
-    keys, features = pa.array(model.group_keys, pa.string()), pa.array(model.features, pa.string())
-    stats = {name: getattr(c, name) for name in ("n_rows", "n_components", "t2_limit", "spe_limit")}
-    stats |= {name: getattr(c, name) for name in _CALIBRATION if getattr(c, name) is not None}
-    registry.insert("pca_fit_stats", {"group_key": keys, "data_rank": c.rank, "limits": methods, **stats}, **version)
-    _save_baselines(registry, model, keys)
-
-    ratio = c.explained_variance_ratio
-    derived = {
-        "pca_features": {
-            "communality": c.communality,
-            "missing_share": np.zeros_like(c.mean) if c.missing_share is None else c.missing_share,
-        },
-        "pca_components": {"explained_variance_ratio": ratio, "cumulative_ratio": np.minimum(ratio.cumsum(axis=1), 1)},
-        "pca_loadings": {},
-    }
-    for table, (axes, fields) in _ARRAYS.items():
-        at = np.nonzero(_stored_cells(axes, c.n_components, len(features)))
-        columns = {"group_key": keys.take(at[0])} | {axis: place + 1 for axis, place in zip(axes, at[1:], strict=True)}
-        if "feature_index" in axes:
-            columns["feature"] = features.take(at[1])
-        if table == "pca_features":
-            functions = [model.layout.transforms.get(name, [None])[0] for name in model.features]
-            columns["transform"] = pa.array(functions, pa.string()).take(at[1])
-        arrays = {name: getattr(c, name) for name in fields} | derived[table]
-        registry.insert(table, columns | {name: array[at] for name, array in arrays.items()}, **version)
+    stats = {column: getattr(c, name) for column, name in _STATS.items() if name in shapes}
+    registry.insert("pca_fit_stats", {"group_key": model.group_keys, "limits": methods, **stats}, **version)
+    arrays.save(registry, model, version)
 
 
-def limit_methods(model: Model) -> list[str]:
+def _limit_methods(model: Model) -> list[str]:
     """How each group's limits were really set."""
     counts = model.components.held_out_rows
     if counts is None:
         return [model.settings.limits] * len(model.group_keys)
     return ["empirical" if count else "parametric" for count in counts]
-
-
-def _save_baselines(registry: Registry, model: Model, keys: pa.Array) -> None:
-    if model.components.usual_level is None:
-        return
-    figures = {name: getattr(model.components, name) for name in baseline.FIGURES}
-    at = np.nonzero(np.any([*figures.values()], axis=0))
-    places = {"group_key": keys.take(at[0]), "feature_index": at[1] + 1, "span": at[2] + 1}
-    columns = places | {name: array[at] for name, array in figures.items()}
-    registry.insert(_BASELINES, columns, model_name=model.name, model_version=model.version)
 
 
 def load(registry: Registry, name: str, version: int | str | None) -> Model:
@@ -144,30 +98,17 @@ def load(registry: Registry, name: str, version: int | str | None) -> Model:
         raise _incomplete(identity)
     row, stored = rows[0], json.loads(rows[0]["settings"])
     layout, keys = Layout(**stored.pop("layout")), [group["group_key"] for group in stats]
-    arrays = {
-        **{name: np.array([g[name] for g in stats], np.int64) for name in ("n_rows", "n_components", "data_rank")},
-        **{name: np.array([g[name] for g in stats], float) for name in ("t2_limit", "spe_limit")},
-    }
-    counts, n_features = arrays["n_components"], len(layout.feature_names)
-    is_calibrated = stats[0]["held_out_rows"] is not None
-    for table, (axes, fields) in _ARRAYS.items():
-        more = ["missing_share"] if table == "pca_features" and is_calibrated else []
-        cells = _stored_cells(axes, counts, n_features)
-        found, n_rows = _load_arrays(registry, table, identity, keys, axes, [*fields, *more], cells.shape)
-        if n_rows != cells.sum():
-            raise _incomplete(identity)
-        arrays |= found
-    if is_calibrated:
-        arrays |= {
-            name: np.array([g[name] for g in stats], int if name == "held_out_rows" else float) for name in _CALIBRATION
-        }
-    if n_spans := stored.pop("n_spans", 0):
-        axes, shape = ["feature_index", "span"], (len(keys), n_features, n_spans)
-        arrays |= _load_arrays(registry, _BASELINES, identity, keys, axes, baseline.FIGURES, shape)[0]
+    counts = np.array([group["n_components"] for group in stats])
+    shapes = stored.pop("shapes", None) or _format_1_shapes(len(keys), len(layout.feature_names), counts.max())
+    if (found := arrays.load(registry, identity, keys, counts, shapes)) is None:
+        raise _incomplete(identity)
+    for column, field in _STATS.items():
+        if field in shapes:
+            found[field] = np.array([group[column] for group in stats], np.int64 if field in _COUNTS else float)
     return Model(
         layout=layout,
         group_keys=keys,
-        components=Components(rank=arrays.pop("data_rank"), **arrays),
+        components=Components(**found),
         name=name,
         version=row["model_version"],
         created_at=row["created_at"],
@@ -179,44 +120,10 @@ def load(registry: Registry, name: str, version: int | str | None) -> Model:
     )
 
 
-def _load_arrays(
-    registry: Registry,
-    table: str,
-    identity: dict[str, Any],
-    keys: list[str],
-    axes: list[str],
-    fields: Sequence[str],
-    shape: tuple[int, ...],
-) -> tuple[dict[str, Any], int]:
-    """Read in bulk, as any source is: a wide model has hundreds of thousands of loadings."""
-    db = registry.db
-    selection = Selection(
-        relation=Relation(db.ref(registry.name(table)), []),
-        numbers=[Column(name, Kind.FLOAT) for name in [*axes, *fields]],
-        carried=[Column("group_key", Kind.TEXT)],
-        filters=[f"src.{db.quote(name)} = {db.literal(value)}" for name, value in identity.items()],
-        chunk_rows=65_536,
-    )
-    index = {key: i for i, key in enumerate(keys)}
-    arrays, n_rows = np.zeros((len(fields), *shape)), 0
-    for chunk in db.chunks(selection):
-        groups = Labels.of([chunk.columns["group_key"]]).places_in(index)
-        at: Any = (slice(None), groups, *(chunk.numbers[: len(axes)].astype(int) - 1))
-        arrays[at] = chunk.numbers[len(axes) :]
-        n_rows += len(chunk)
-    return dict(zip(fields, arrays, strict=True)), n_rows
-
-
-def _stored_cells(axes: list[str], counts: Ints, n_features: int) -> np.ndarray:
-    """Which cells of a table's arrays have a row: all but the components that a group doesn't keep."""
-    kept = np.arange(counts.max()) < counts[:, None]
-    if axes == ["component"]:
-        return kept
-    return (
-        np.repeat(kept[:, None], n_features, axis=1)
-        if "component" in axes
-        else np.ones((len(counts), n_features), bool)
-    )
+def _format_1_shapes(g: int, p: int, k: int) -> dict[str, list[int]]:
+    """It has just the fields that can't be None."""
+    sizes = {"g": g, "p": p, "k": k}
+    return {f.name: [sizes[axis] for axis in arrays.AXES[f.name]] for f in fields(Components) if f.default is MISSING}
 
 
 def _incomplete(identity: dict[str, Any]) -> TransientError:
@@ -227,5 +134,5 @@ def _incomplete(identity: dict[str, Any]) -> TransientError:
 
 
 def delete(registry: Registry, name: str, doomed: list[int]) -> None:
-    for table in ["pca_model_versions", "pca_fit_stats", _BASELINES, *_ARRAYS]:
+    for table in ["pca_model_versions", "pca_fit_stats", *arrays.TABLES]:
         registry.delete(table, model_name=name, model_version=doomed)

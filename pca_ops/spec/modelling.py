@@ -1,5 +1,6 @@
 """The arguments that shape a model."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,27 @@ from pca_ops.spec.base import Names, Spec, argument, forbid
 
 FITTED_TRANSFORMS = ("yeo-johnson", "winsorize")
 TRANSFORMS = ("log", "log1p", "sqrt", "asinh", *FITTED_TRANSFORMS)
+_RESERVED = re.compile(r"|(pc|top_feature)_\d+|hotelling_t2|spe|is_outlier|scores|_?pca_.*")
 
 
 def _numbers(value: Any) -> tuple[float, ...]:
     number = values.number("a number or a list of numbers, such as -9999", lambda _: True)
     return tuple(number(text.replace("−", "-")) for text in values.names(value))
+
+
+def _in_order(value: Any) -> Names:
+    """Unlike other lists of names, these may repeat one."""
+    is_plain = isinstance(value, str) and value.strip()[:1] not in "[("
+    parts = value.split(",") if is_plain else values._literal(value, "a list") if isinstance(value, str) else value
+    return tuple(map(values.text, parts if isinstance(parts, list | tuple) else [parts]))
+
+
+def _component_names(value: Any) -> Names:
+    names = [name.casefold() for name in _in_order(value)]
+    taken = (name for i, name in enumerate(names) if name != f"pc_{i + 1}" and _RESERVED.fullmatch(name))
+    if len(set(names)) < len(names) or next(taken, None) is not None:
+        raise ValueError("distinct names, none of them empty or that of another column of the results")
+    return _in_order(value)
 
 
 def _transforms(value: Any) -> dict[str, str]:
@@ -42,11 +59,12 @@ class Modelling(Spec):
     )
     exclude_columns: Names = argument(values.names, "Left out of the features.", ())
     categorical_columns: Names = argument(values.names, "Features with levels, for mixed-data PCA (FAMD).", ())
+    supplementary_columns: Names = argument(values.names, "Described by the model, in which they take no part.", ())
     group_by: Names = argument(values.names, "Fit one model for each value of these columns.", ())
     weight_column: str | None = argument(values.text, "Relative row weights.")
     n_components: int | str | None = argument(
-        values.count(1, words=("kaiser", "mle")),
-        "A count, kaiser or mle. Default: the current version's count, else 95% of the variance.",
+        values.count(1, words=("kaiser", "mle", "parallel")),
+        "A count, kaiser, mle or parallel. Default: the current version's count, else 95% of the variance.",
     )
     explained_variance: float | None = argument(
         values.number("a share above 0 and up to 1, such as 0.95", lambda x: 0 < x <= 1),
@@ -56,7 +74,13 @@ class Modelling(Spec):
         values.boolean, "Correlation PCA, not covariance PCA. Default: true, unless the only feature is an array."
     )
     whiten: bool = argument(values.boolean, "Give the scores unit variance.", False)
-    rotation: str | None = argument(values.choice("varimax", "none"), "varimax, with Kaiser normalisation.")
+    rotation: str | None = argument(values.choice("varimax", "promax", "none"), "varimax, or the oblique promax.")
+    component_names: Names = argument(
+        _component_names, "Of the first score columns. Default: the current version's.", ()
+    )
+    orient: Names = argument(
+        _in_order, "For each component, a feature that it rises with, or -feature to fall with.", ()
+    )
     alpha: float = argument(
         values.number("a rate between 0 and 1, such as 0.01", lambda x: 0 < x < 1),
         "The share of fresh, sound rows to flag as outliers.",
@@ -75,7 +99,16 @@ class Modelling(Spec):
 
     def validate(self) -> None:
         super().validate()
-        categories, fitted = self.categorical_columns, {*(self.transforms or {}).values()} & {*FITTED_TRANSFORMS}
+        categories = {*map(str.casefold, self.categorical_columns)} - {*map(str.casefold, self.supplementary_columns)}
+        fitted = {*(self.transforms or {}).values()} & {*FITTED_TRANSFORMS}
+        forbid(
+            self.supplementary_columns and getattr(self, "rolling_windows", None),
+            "supplementary_columns can't be combined with rolling_windows, which keep no rows. Use lookback.",
+        )
+        forbid(
+            categories and self.n_components == "parallel",
+            "n_components='parallel' can't be combined with categorical_columns. Give a count, or kaiser.",
+        )
         forbid(
             fitted and getattr(self, "rolling_windows", None),
             f"transforms: {' and '.join(sorted(fitted))} can't be combined with rolling_windows, as each window would "

@@ -29,6 +29,12 @@ class Layout:
     missing_values: list[float] = field(default_factory=list)
     transforms: dict[str, list[Any]] = field(default_factory=dict)  # feature: [function, *its fitted numbers]
     judges_measured: bool = False  # whether a filled gap is kept out of T² and SPE; not in registry format 1
+    component_names: list[str] = field(default_factory=list)  # of the first score columns
+    supplementary: dict[str, bool] = field(default_factory=dict)  # described by the model: whether each is a level
+
+    def score_names(self, n_components: int) -> list[str]:
+        named = self.component_names[:n_components]
+        return [*named, *(f"pc_{i + 1}" for i in range(len(named), n_components))]
 
     @cached_property
     def number_names(self) -> list[str]:

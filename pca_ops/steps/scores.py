@@ -148,12 +148,13 @@ class Scores(Outputs):
 
 
 def _score_columns(placed: Placed, scores: NDArray) -> dict[str, pa.Array]:
-    """pc_1, pc_2 and so on, NULL beyond the components that a row's group keeps."""
+    """One for each component, NULL beyond those that a row's group keeps."""
     counts, valid = placed.model.components.n_components, placed.scored
+    named = zip(placed.model.layout.score_names(len(scores)), scores, strict=True)
     if placed.codes is None or counts.min() == counts.max():
-        return {f"pc_{i + 1}": nullable(values, valid) for i, values in enumerate(scores)}
+        return {name: nullable(values, valid) for name, values in named}
     kept = counts[placed.codes] * (1 if valid is None else valid)
-    return {f"pc_{i + 1}": nullable(values, kept > i) for i, values in enumerate(scores)}
+    return {name: nullable(values, kept > i) for i, (name, values) in enumerate(named)}
 
 
 @dataclass(frozen=True)

@@ -166,8 +166,12 @@ def test_contributors_name_the_faulty_feature(db):
     rows = written(db)
     assert rows["top_feature_1"][:8].tolist() == [f"x{j}" for j in range(8)] and rows["is_outlier"][:8].all()
     assert rows[["top_feature_1", "top_feature_2"]].isna().sum().tolist() == [1, 1]
-    db.run("fit_transform", n_components=7, top_contributors=1)  # with one component dropped, all contribute alike
-    assert db.value("SELECT count(top_feature_1) FROM scores") == 0
+    db.run("fit_transform", n_components=7, top_contributors=1)  # with one component dropped, all add alike to SPE
+    ((t2_limit, spe_limit),) = db.query(
+        "SELECT fitted_t2_limit, fitted_spe_limit FROM pca_fit_stats WHERE n_components = 7"
+    )
+    rows = written(db)
+    assert rows["top_feature_1"].notna().equals(rows["hotelling_t2"] / t2_limit > rows["spe"] / spe_limit)
 
 
 def test_reconstruction_gives_the_features_in_their_own_units(db):

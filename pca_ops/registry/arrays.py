@@ -1,0 +1,160 @@
+"""A model's arrays in and out of the registry's long tables: one row for each group and place on the other axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pca_ops.core import Bools, baseline
+from pca_ops.core.decomposition import Components
+from pca_ops.registry import Registry
+from pca_ops.steps.labels import Labels
+from pca_ops.steps.layout import Fitted
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
+
+AXES = {field.name: field.metadata["axes"] for field in fields(Components)}
+_PLACES = {"p": "feature_index", "u": "feature_index", "k": "component", "e": "component", "s": "span"}
+
+Columns = dict[str, Any]  # by name: arrays that broadcast to the table's axes, or lists of names along one of them
+
+
+def _ratios(variances: np.ndarray, c: Components) -> Columns:
+    ratio = variances / c.variance.sum(axis=1, keepdims=True)
+    return {"explained_variance_ratio": ratio, "cumulative_ratio": np.minimum(ratio.cumsum(axis=1), 1)}
+
+
+def _features(model: Fitted) -> Columns:
+    c, layout = model.components, model.layout
+    return {
+        "feature": layout.feature_names,
+        "transform": [layout.transforms.get(name, [None])[0] for name in layout.feature_names],
+        "communality": c.communality,
+        "missing_share": np.zeros(1),
+    }
+
+
+def _components(model: Fitted) -> Columns:
+    c = model.components
+    return {"name": model.layout.score_names(c.eigenvalue.shape[1]), **_ratios(c.explained_variance, c)}
+
+
+def _loadings(model: Fitted) -> Columns:
+    c = model.components
+    shares = {"cos2": np.square(c.loading), "contribution": c.contribution}
+    return {"feature": model.layout.feature_names, "pattern": c.loading, **shares}
+
+
+def _spectrum(model: Fitted) -> Columns:
+    c = model.components
+    assert c.spectrum is not None
+    return {"is_kept": np.arange(c.spectrum.shape[1]) < c.n_components[:, None], **_ratios(c.spectrum, c)}
+
+
+def _supplementary(model: Fitted) -> Columns:
+    features, figures = model.layout.supplementary, model.components.supplementary
+    assert figures is not None
+    is_level = np.array([*features.values()])[:, None]
+    by_kind = {"correlation": np.where(is_level, np.nan, figures), "mean_score": np.where(is_level, figures, np.nan)}
+    return {"feature": [*features], **by_kind}
+
+
+@dataclass(frozen=True)
+class Table:
+    axes: str  # after the group's
+    fields: Mapping[str, str]  # column: the field of Components that it holds
+    derived: Callable[[Fitted], Columns] = lambda _: {}  # for SQL users, and in place of a field that is None
+    is_sparse: bool = False  # whether a row of zeros is left out
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+TABLES = {
+    "pca_features": Table(
+        "p",
+        _same("mean", "scale", "variance", "residual_variance", "max_deviation", "typical_step", "missing_share"),
+        _features,
+    ),
+    "pca_components": Table("k", _same("eigenvalue", "explained_variance"), _components),
+    "pca_loadings": Table("pk", _same("coefficient", "loading", "score_weight", "pattern"), _loadings),
+    "pca_spectrum": Table("e", {"eigenvalue": "spectrum"}, _spectrum),
+    "pca_supplementary": Table("uk", dict.fromkeys(["correlation", "mean_score"], "supplementary"), _supplementary),
+    "_pca_drift_baselines": Table("ps", _same(*baseline.FIGURES), is_sparse=True),
+}
+
+
+def save(registry: Registry, model: Fitted, identity: Mapping[str, Any]) -> None:
+    c, keys = model.components, pa.array(model.group_keys, pa.string())
+    for name, table in TABLES.items():
+        arrays = {column: a for column, field in table.fields.items() if (a := getattr(c, field)) is not None}
+        if not arrays:
+            continue
+        shape = next(iter(arrays.values())).shape
+        at = np.nonzero(np.any([*arrays.values()], axis=0) if table.is_sparse else _cells(table, shape, c.n_components))
+        columns = {"group_key": keys.take(at[0])} | {_PLACES[a]: i + 1 for a, i in zip(table.axes, at[1:], strict=True)}
+        is_split = len(set(table.fields.values())) < len(table.fields)  # one array over several columns
+        for column, values in (table.derived(model) | ({} if is_split else arrays)).items():
+            is_names = isinstance(values, list)
+            columns[column] = (
+                pa.array(values, pa.string()).take(at[1]) if is_names else np.broadcast_to(values, shape)[at]
+            )
+        registry.insert(name, columns, **identity)
+
+
+def load(
+    registry: Registry,
+    identity: Mapping[str, Any],
+    keys: Sequence[str],
+    counts: np.ndarray,
+    shapes: Mapping[str, Sequence[int]],
+) -> dict[str, Any] | None:
+    """The fields that have `shapes`; None if rows are missing."""
+    arrays: dict[str, Any] = {}
+    for name, table in TABLES.items():
+        if not (wanted := {column: field for column, field in table.fields.items() if field in shapes}):
+            continue
+        shape = tuple(shapes[next(iter(wanted.values()))])
+        blank = np.nan if "u" in table.axes else 0.0
+        values, n_rows = _read(registry, name, table, identity, keys, np.full((len(wanted), *shape), blank), [*wanted])
+        if not table.is_sparse and n_rows != _cells(table, shape, counts).sum():
+            return None
+        for field, array in zip(wanted.values(), values, strict=True):
+            arrays[field] = np.fmax(array, arrays[field]) if field in arrays else array
+    return arrays
+
+
+def _read(
+    registry: Registry,
+    name: str,
+    table: Table,
+    identity: Mapping[str, Any],
+    keys: Sequence[str],
+    out: np.ndarray,
+    columns: Sequence[str],
+) -> tuple[np.ndarray, int]:
+    """Read in bulk, as any source is: a wide model has hundreds of thousands of loadings."""
+    db, n_axes = registry.db, len(table.axes)
+    selection = Selection(
+        relation=Relation(db.ref(registry.name(name)), []),
+        numbers=[Column(column, Kind.FLOAT) for column in [*map(_PLACES.__getitem__, table.axes), *columns]],
+        carried=[Column("group_key", Kind.TEXT)],
+        filters=[f"src.{db.quote(column)} = {db.literal(value)}" for column, value in identity.items()],
+        chunk_rows=65_536,
+    )
+    index, n_rows = {key: i for i, key in enumerate(keys)}, 0
+    for chunk in db.chunks(selection):
+        groups = Labels.of([chunk.columns["group_key"]]).places_in(index)
+        at: Any = (slice(None), groups, *(chunk.numbers[:n_axes].astype(int) - 1))
+        out[at] = chunk.numbers[n_axes:]
+        n_rows += len(chunk)
+    return out, n_rows
+
+
+def _cells(table: Table, shape: tuple[int, ...], counts: np.ndarray) -> Bools:
+    """Which cells have a row: all but the components that a group doesn't keep."""
+    if not table.axes.endswith("k"):
+        return np.ones(shape, bool)
+    return np.broadcast_to(np.arange(shape[-1]) < counts.reshape(-1, *[1] * len(table.axes)), shape)
