@@ -1,5 +1,7 @@
 """Whether the features share enough to be worth reducing: the Kaiser–Meyer–Olkin measure, and Bartlett's test."""
 
+from typing import Any
+
 import numpy as np
 
 from pca_ops.core import Floats, divide
@@ -9,7 +11,7 @@ from pca_ops.core.spectrum import Spectrum
 MAX_FEATURES = 200
 
 
-def measures(moments: Moments, spectrum: Spectrum) -> dict[str, Floats]:
+def measures(moments: Moments, spectrum: Spectrum) -> dict[str, Any]:
     """For each group, without its constant features; NaN where the correlations are singular."""
     from scipy.special import chdtrc
 

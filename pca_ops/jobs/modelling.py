@@ -120,7 +120,7 @@ def fit_model(session: Session, spec: Fitting, read: Read, current: Model | None
 
 def _settings(spec: Fitting) -> Settings:
     given = {f.name: getattr(spec, f.name) for f in fields(Settings)}
-    return Settings(**given | {"orient": list(spec.orient)})
+    return replace(Settings(**given), orient=list(spec.orient))
 
 
 def _check_names(spec: Fitting, model: Fitted) -> None:

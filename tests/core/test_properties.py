@@ -114,7 +114,7 @@ def test_varimax_settles_where_the_plain_iteration_swings():
 
 
 @given(st.builds(oracle.correlated, st.just(60), st.integers(4, 9), seeds))
-def test_contributors_are_the_features_whose_correction_lowers_spe_most(rows):
+def test_contributors_are_the_features_whose_correction_lowers_spe_most_or_that_add_most_to_t2(rows):
     expected = Oracle(rows, 2)
 
     def corrected_spe(j):  # SPE is a parabola in feature j, and three points give its lowest value
@@ -123,4 +123,8 @@ def test_contributors_are_the_features_whose_correction_lowers_spe_most(rows):
         return at - (above - below) ** 2 / (8 * (above - 2 * at + below))
 
     best = np.argsort([corrected_spe(j) for j in range(rows.shape[1])], axis=0)[:2]
-    np.testing.assert_array_equal(project(fit(rows, n_components=2), rows).contributors(2)[0], best)
+    model, axes = fit(rows, n_components=2), expected.pca.components_
+    terms = expected.z(rows) * (expected.scores(rows) / expected.eigenvalues @ axes)
+    largest = np.where(-np.sort(-terms)[:, :2] > 0, np.argsort(-terms)[:, :2], -1).T
+    by_spe = expected.spe(rows) / model.spe_limit > expected.t2(rows) / model.t2_limit
+    np.testing.assert_array_equal(project(model, rows).contributors(2)[0], np.where(by_spe, best, largest))
