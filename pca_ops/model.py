@@ -58,6 +58,11 @@ class Model(Fitted):
         """With groups, the most that any keeps."""
         return int(self.components.n_components.max())
 
+    @cached_property
+    def component_names(self) -> list[str]:
+        """Of the score columns: pc_1, pc_2 and so on, unless the fit named them."""
+        return self.layout.score_names(self.n_components)
+
     @property
     def explained_variance_ratio(self) -> float:
         """The share of the variance that is kept. With groups, its average over their rows."""
@@ -72,7 +77,7 @@ class Model(Fitted):
         """
         layout, k = self.layout, self.n_components
         table, read = self._open(data, layout.numbers, [*layout.group_by, *layout.levels], "features")
-        names = [*self._score_names, "hotelling_t2", "spe"] if statistics else self._score_names
+        names = [*self.component_names, "hotelling_t2", "spe"] if statistics else self._score_names
         if table.is_row and not (layout.group_by or layout.levels):
             row = self._score_row(read(slice(None)).numbers.astype(float, copy=False), statistics)
             if row is not None:
@@ -105,10 +110,10 @@ class Model(Fitted):
     def inverse_transform(self, scores: Any) -> Any:
         """The features rebuilt from scores, in their own units, as the same kind.
 
-        A table has pc_1, pc_2 and so on, and the group columns of a model with groups.
+        A table has the `component_names`, and the group columns of a model with groups.
         """
         components, weights, groups = self.components, scoring.inverse_weights(self.components), self.layout.group_by
-        table, read = self._open(scores, dict.fromkeys(self._score_names), groups, "components")
+        table, read = self._open(scores, dict.fromkeys(self.component_names), groups, "components")
         chunk = read(slice(None))
         codes = Labels.of([chunk.columns[name] for name in groups]).places_in(self.group_index) if groups else None
         features = np.full((len(self.features), len(chunk)), np.nan)
@@ -160,6 +165,7 @@ class Model(Fitted):
         def component(g: int, i: int) -> dict[str, Any]:
             return {
                 "component": i + 1,
+                "name": self.component_names[i],
                 "explained_variance": float(c.explained_variance[g, i]),
                 "explained_variance_ratio": float(ratios[g, i]),
                 "cumulative_ratio": float(ratios[g, : i + 1].sum()),
@@ -188,10 +194,6 @@ class Model(Fitted):
             "features": self.features,
             "groups": groups,
         }
-
-    @cached_property
-    def _score_names(self) -> list[str]:
-        return [f"pc_{i + 1}" for i in range(self.n_components)]
 
     @cached_property
     def _score_row(self) -> RowScorer:

@@ -66,8 +66,9 @@ def test_drift_exits_3_with_its_result(cli, duck):
 
 def test_names_are_shown_as_they_are(cli, duck):
     duck.execute('ALTER TABLE source RENAME x0 TO "[/bold]温度"')
-    cli(f"fit {JOB} --explained-variance 1")
-    assert "[/bold]温度" in cli("show --model-name m").stdout
+    cli(f"fit {JOB} --explained-variance 1 --component-names size")
+    shown = cli("show --model-name m").stdout
+    assert all(name in shown for name in ("[/bold]温度", "size", "pc_2"))
 
 
 def test_every_example_in_the_help_runs(cli, tmp_path, monkeypatch):

@@ -108,7 +108,7 @@ def print_model(model: dict[str, Any]) -> None:
     for group in model["groups"][:MAX_GROUPS_SHOWN]:
         rows = [
             (
-                f"pc_{component['component']}",
+                component["name"],
                 f"{component['explained_variance']:.4g}",
                 f"{component['explained_variance_ratio']:.1%}",
                 f"{component['cumulative_ratio']:.1%}",

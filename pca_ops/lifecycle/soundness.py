@@ -32,13 +32,18 @@ def whole_model(model: Model) -> Model:
     require(keys and len(set(keys)) == len(keys) and (layout.group_by or keys == [""]), "its groups don't add up")
     counts = model.components.n_components
     require(len(counts) and counts.min() > 0 and counts.max() <= sum(lengths), "its counts of components are wrong")
-    components = _shaped(model.components, {"g": len(keys), "p": sum(lengths), "k": int(counts.max())})
+    sizes = {"g": len(keys), "p": sum(lengths), "k": int(counts.max()), "u": len(layout.supplementary)}
+    components = _shaped(model.components, sizes)
+    require(components.supplementary is not None or not layout.supplementary, "its supplementary figures are missing")
     _check_values(components)
     _check_layout(layout)
-    require("\0" not in "".join([model.source, *keys, *layout.feature_names]), "a name in it holds a NUL character")
+    require(
+        "\0" not in "".join([model.source, *keys, *layout.feature_names, *layout.supplementary]),
+        "it holds a NUL character",
+    )
     try:
         check_size(layout)
-        Modelling.parse(**asdict(model.settings))
+        Modelling.parse(**asdict(model.settings), component_names=layout.component_names)
         require(MissingValues.parse(on_missing=model.on_missing).on_missing == model.on_missing, "on_missing is wrong")
     except UserError as error:
         raise Damaged(str(error).rstrip(".")) from None
@@ -53,9 +58,9 @@ def _shaped(components: Components, sizes: dict[str, int]) -> Components:
         axes = field.metadata["axes"]
         known = math.prod(sizes.get(axis, 1) for axis in axes)
         # An axis that the model doesn't size takes its length from the first array that has it.
-        shape = [sizes.setdefault(axis, max(array.size // known, 1)) for axis in axes]
+        shape = [sizes.setdefault(axis, max(array.size // max(known, 1), 1)) for axis in axes]
         require(array.size == math.prod(shape), f"{field.name} has {array.size:,} values, not {math.prod(shape):,}")
-        may_be_absent = field.name.endswith("spe_limit")
+        may_be_absent = field.metadata["may_be_nan"]
         require((np.isfinite(array) | (np.isnan(array) & may_be_absent)).all(), f"{field.name} lacks a number")
         arrays[field.name] = array.reshape(shape)
     return replace(components, **arrays)

@@ -145,6 +145,12 @@ def test_a_transform_is_undone_for_every_kind(tmp_path_factory):
     assert model.transform({"x0": -1.0, "x1": 1.0})["pc_1"] is None
 
 
+def test_scores_carry_the_names_that_the_fit_gave(tmp_path_factory):
+    model = fitted(tmp_path_factory, FRAME, component_names="size")
+    assert list(model.transform(ROW)) == list(model.transform(FRAME)) == ["size", "pc_2"]
+    np.testing.assert_allclose(model.inverse_transform(model.transform(FRAME)), EXPECTED.rebuilt(MATRIX))
+
+
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, "", np.inf, 10**400])
 def test_a_gap_in_a_dict_gives_no_scores(model, gap):
     found = model.transform(ROW | {"x2": gap}, statistics=True)

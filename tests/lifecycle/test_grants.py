@@ -30,7 +30,7 @@ def reader(db, tables):
 @pytest.mark.parametrize("db", ["postgresql", "mariadb"], indirect=True)
 def test_the_documented_grants_serve_every_job_that_only_looks(db):
     db.put("source", oracle.table(1200))
-    db.run("fit"), db.run("fit_transform"), db.run("check_drift")
+    db.run("fit"), db.run("fit_transform", supplementary_columns="x4"), db.run("check_drift")
     url = reader(db, ["source", "scores"])
     assert db.run("load_model", url=url).describe() == db.run("load_model").describe()
     assert pca_ops.list_models(url=url) == pca_ops.list_models(url=db.url)

@@ -23,6 +23,7 @@ VARIANTS = [
     {"categorical_columns": "site", "on_missing": "mean", "limits": "parametric"},
     {"on_missing": "estimate", "transforms": {"x0": "asinh", "x1": "yeo-johnson", "x3": "winsorize"}},
     {"robust": True, "missing_values": "-9999"},
+    {"rotation": "promax", "component_names": "size,shape", "orient": "-x0,x1", "supplementary_columns": "site,w"},
 ]
 
 

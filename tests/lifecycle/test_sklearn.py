@@ -84,7 +84,7 @@ def test_sound_rows_are_flagged_no_more_than_alpha_and_a_broken_one_is():
     assert flags[0] and 0.002 < flags.mean() <= 0.012
 
 
-@pytest.mark.parametrize("rotation", [None, "varimax"])
+@pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
 @pytest.mark.parametrize("options", [{}, {"standardize": False}, {"whiten": True}])
 def test_our_model_serves_without_pca_ops(lite, options, rotation):
     lite.put("source", FRAME)
