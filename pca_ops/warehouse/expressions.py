@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+import numpy as np
+
 from pca_ops.errors import UserError
 from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.schema import NUMERIC, TEMPORAL, Column, Kind
@@ -59,10 +61,11 @@ class Expressions:
         field = self.db.field(column)
         if label is None:
             return f"{field} IS NULL"
+        number = _number(label)  # by value: the column's type may have changed since the fit
         if column.kind is Kind.BOOLEAN:
-            return {"true": field, "1": field, "false": f"NOT {field}", "0": f"NOT {field}"}.get(label, _NEVER)
-        if column.kind in NUMERIC and _NUMBER.fullmatch(label):  # by value: the column's type may have changed
-            return self._equals_number(column, Decimal(label))
+            return field if number == 1 else f"NOT {field}" if number == 0 else _NEVER
+        if column.kind in NUMERIC and number is not None:
+            return f"({' OR '.join(self._equals_number(column, each) for each in _in_both_precisions(number))})"
         if column.kind is Kind.FLOAT:
             return (
                 f"{self.double(column)} = {self._cast(self.db.literal(label))}" if label in ("inf", "-inf") else _NEVER
@@ -150,6 +153,20 @@ class MariaDB(Expressions):
 
     def text(self, column: Column) -> str:
         return f"CAST(CONVERT({self.db.field(column)} USING utf8mb4) AS BINARY)"
+
+
+def _number(label: str) -> Decimal | None:
+    text = {"true": "1", "false": "0"}.get(label, label)
+    return Decimal(text) if _NUMBER.fullmatch(text) else None
+
+
+def _in_both_precisions(number: Decimal) -> list[Decimal]:
+    """0.1 in single precision is 0.10000000149011612 in double, and either may be the label."""
+    if number == number.to_integral_value():
+        return [number]
+    single = np.float32(number)
+    spellings = {Decimal(str(single)), Decimal(repr(float(single)))}
+    return sorted(spellings) if number in spellings else [number]
 
 
 def expressions_for(db: Warehouse) -> Expressions:

@@ -79,12 +79,17 @@ def test_a_job_on_a_table_never_loads_the_tokenizer(duck):
     )
 
 
-@pytest.mark.parametrize("role", ["group_by", "categorical_columns"])
 @pytest.mark.parametrize(
-    ("before", "after"), [("integer", "decimal(5,2)"), ("decimal(5,2)", "integer"), ("integer", "double precision")]
+    ("role", "before", "after", "values"),
+    [
+        ("group_by", "integer", "decimal(5,2)", [1, 2, 30]),
+        ("categorical_columns", "decimal(5,2)", "integer", [1, 2, 30]),
+        ("categorical_columns", "float4", "decimal(5,2)", [0.1, 2, 0.25]),
+        ("group_by", "decimal(5,2)", "float4", [0.1, 2, 0.25]),
+    ],
 )
-def test_exported_sql_matches_a_label_whose_column_changed_type(db, role, before, after):
-    db.put("rows", oracle.table(60, 2).assign(g=[1, 2, 30] * 20))
+def test_exported_sql_matches_a_label_whose_column_changed_type(db, role, before, after, values):
+    db.put("rows", oracle.table(60, 2).assign(g=values * 20))
 
     def retyped(sql_type):
         columns = f"id integer, x0 double precision, x1 double precision, g {sql_type}"

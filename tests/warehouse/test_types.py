@@ -68,6 +68,8 @@ SOURCES = [{}, {"sql": "SELECT * FROM source"}]
 
 def create(db, types, rows):
     """The table `source`, from SQL types by column name and rows of SQL values."""
+    if db.product == "mysql":  # which has no such type
+        types = {name: "char(36)" if sql_type == "uuid" else sql_type for name, sql_type in types.items()}
     db.execute(
         f"CREATE TABLE source ({', '.join(f'{name} {sql_type}' for name, sql_type in types.items())})",
         f"INSERT INTO source VALUES {', '.join('(' + ', '.join(map(str, row)) + ')' for row in rows)}",
