@@ -52,9 +52,6 @@ class Rows(Protocol):
     def map(self, step: Callable[[Chunk], tuple[pa.RecordBatch, Mergeable]]) -> Output:
         """Turn every chunk into a batch to write. The source is free again when this returns."""
 
-    def derive(self, step: Callable[[Chunk], Chunk]) -> "Rows":
-        """Other rows made from these, kept for several passes until these are closed."""
-
     def close(self) -> None: ...
 
 
@@ -103,15 +100,6 @@ class StreamedRows:
             )
         output.n_rows, output.batches = self._n_rows or 0, replayed()
         return output
-
-    def derive(self, step: Callable[[Chunk], Chunk]) -> "StreamedRows":
-        derived = StreamedRows(self._db, self._selection, self._threads, reread=True)
-        self._open.append(derived)
-        with closing(self._pass(step, "Setting limits")) as chunks:
-            for chunk in chunks:
-                derived._inputs.add(chunk)
-                derived._n_rows = (derived._n_rows or 0) + len(chunk)
-        return derived
 
     def close(self) -> None:
         for each in [*self._open, self._inputs, self._outputs]:

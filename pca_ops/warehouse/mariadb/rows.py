@@ -30,7 +30,8 @@ def stream(db: Warehouse, connection: sa.Connection, selection: Selection) -> St
         cells = [f"IFNULL({db.field(c)} + 0e0, {_NULL_MARK!r})" for c in selection.plain] + ["0"] * 3
         points = (f"Point({cells[i]}, {cells[i + 1]})" for i in range(0, max(len(selection.plain), 3), 2))
         expressions.append(f"ST_AsWKB(LineString({', '.join(points)}))")
-    cursor = connection.connection.driver_connection.cursor(_Stream)
+    driver: Any = connection.connection.driver_connection
+    cursor = driver.cursor(_Stream)
     cursor.execute(db.select(expressions, selection))
     for rows in row_batches(cursor.fetchmany, selection.chunk_rows, selection.n_unbounded):
         yield partial(_chunk, selection, rows)

@@ -10,8 +10,10 @@ import adbc_driver_postgresql
 import numpy as np
 import pyarrow as pa
 
+from pca_ops.batching import TEXT_BYTES
 from pca_ops.chunk import Chunk
 from pca_ops.warehouse.base import Warehouse, chunk_from
+from pca_ops.warehouse.batches import resized
 from pca_ops.warehouse.postgres import wire
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Column, Kind, Selection
 
@@ -46,10 +48,12 @@ class Reader:
         query = self._resources.enter_context(ExitStack())  # closed once drained, or else with the connection
         statement = query.enter_context(adbc.AdbcStatement(self._connection))
         row_bytes = 9 * selection.width + 16 * len(selection.carried) + 30
-        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(selection.chunk_rows * row_bytes)})
+        n_bytes = selection.chunk_rows * row_bytes
+        n_bytes = min(n_bytes, TEXT_BYTES) if selection.n_unbounded else n_bytes  # they may all be text
+        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(n_bytes)})
         statement.set_sql_query(sql)
         reader = query.enter_context(pa.RecordBatchReader.from_stream(statement.execute_query()[0]))
-        for batch in reader:
+        for batch in resized(reader, selection) if selection.n_unbounded else reader:
             if batch.num_rows:
                 yield partial(chunk_of_batch, selection, batch)
         query.close()

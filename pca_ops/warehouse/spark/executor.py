@@ -7,7 +7,6 @@ from dataclasses import is_dataclass
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from pca_ops.chunk import Chunk, Numbers, chunk_of
@@ -86,11 +85,6 @@ class _DataOnly(pickle.Unpickler):
         raise UserError(
             f"Spark answered with {module}.{name}, which no step makes. Check that its executors have NumPy 2."
         )
-
-
-def derive(selection: Selection, step: Callable[[Chunk], Chunk], batches: Batches) -> Batches:
-    for chunk in map(step, _chunks(selection, batches)):
-        yield pa.record_batch({f"c{i}": np.ascontiguousarray(row) for i, row in enumerate(chunk.numbers)})
 
 
 def score(selection: Selection, step: Callable[[Chunk], tuple[pa.RecordBatch, Any]], batches: Batches) -> Batches:

@@ -1,7 +1,6 @@
 """Passes over rows that stay on the cluster."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from pyspark.sql.types import BinaryType, StructField, StructType
 
 from pca_ops.chunk import Chunk
 from pca_ops.warehouse.rows import M, Mergeable, Output
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
+from pca_ops.warehouse.schema import Column, Selection
 from pca_ops.warehouse.spark import executor
 
 if TYPE_CHECKING:
@@ -21,15 +20,13 @@ MERGERS = 4  # tasks that merge the partitions' results, and so the most results
 TOTALS = "pca_totals"
 
 
-def frame_of(db: "Spark", selection: Selection, relation: Any = None) -> Any:
+def frame_of(db: "Spark", selection: Selection) -> Any:
     """The rows as `executor.decode` wants them. Spark turns one array into Arrow faster than many columns."""
     expressions = [db.field(column) for column in selection.carried]
     expressions += [f"CAST({db.field(c)} AS ARRAY<DOUBLE>)" if c.item else db.field(c) for c in selection.loose]
     if selection.plain:
         expressions.append(f"array({', '.join(f'CAST({db.field(c)} AS DOUBLE)' for c in selection.plain)})")
-    return (
-        relation.alias("src").selectExpr(*expressions) if relation else db.spark.sql(db.select(expressions, selection))
-    )
+    return db.spark.sql(db.select(expressions, selection))
 
 
 class SparkRows:
@@ -37,7 +34,6 @@ class SparkRows:
 
     def __init__(self, db: "Spark", selection: Selection, frame: Any) -> None:
         self.db, self.selection, self.frame = db, selection, frame
-        self._cached: list[Any] = []
 
     def fold(self, step: Callable[[Chunk], M]) -> M:
         with self.db.translating():
@@ -47,19 +43,8 @@ class SparkRows:
     def map(self, step: Callable[[Chunk], tuple[pa.RecordBatch, Mergeable]]) -> Output:
         return Deferred(self, step)
 
-    def derive(self, step: Callable[[Chunk], Chunk]) -> "SparkRows":
-        columns = [Column(f"c{i}", Kind.FLOAT) for i in range(len(step(self.nothing()).numbers))]
-        schema = ", ".join(f"{column.name} double" for column in columns)
-        selection = Selection(relation=Relation("", columns), numbers=columns)
-        with self.db.translating():
-            kept = self.frame.mapInArrow(partial(executor.derive, self.selection, step), schema).persist()
-            self._cached.append(kept)
-            return SparkRows(self.db, selection, frame_of(self.db, selection, kept))
-
     def close(self) -> None:
-        while self._cached:
-            with suppress(Exception):  # the server may be gone
-                self._cached.pop().unpersist()
+        """Nothing is kept between passes."""
 
     def nothing(self) -> Chunk:
         return Chunk(np.empty((self.selection.width, 0)), {c.name: pa.nulls(0) for c in self.selection.carried})
