@@ -99,7 +99,8 @@ CASES = {
     "Airport weather": Case(airport_weather, {"group_by": ["origin"], "time_column": "seen"}),
     "Process plant": Case(plant, {"time_column": "seen"}),
     "Tennessee Eastman (simulated)": Case(lambda: tennessee_eastman("d00"), later=lambda: tennessee_eastman("d00_te")),
-    # No choice of method or constant was made with these two in sight.
     "Health insurance": Case(lambda: statsmodels_set("randhie"), fitted_rows=2000),
+    # No choice of method or constant was made with these two in sight.
+    "Travel modes": Case(lambda: statsmodels_set("modechoice").drop(columns="individual")),
     "Marriage survey": Case(lambda: statsmodels_set("fair"), fitted_rows=1000),
 }

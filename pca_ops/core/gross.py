@@ -17,7 +17,7 @@ FEW = 0.005  # of the rows: if they are sound after all, the rate of false alarm
 ROWS_FOR_SCALE = 2000
 
 
-def faults(z: Floats, ratios: Floats, is_level: Bools) -> Bools:
+def faults(z: Floats, ratios: Floats, coefficient: Floats, is_level: Bools) -> Bools:
     """The rows that stand apart in their most extreme feature, or in T² or SPE as `ratios` to the formulas' limits.
 
     Sound rows form groups apart too: a rare level, an on/off tag, one large city, the night flights. So only the
@@ -36,7 +36,10 @@ def faults(z: Floats, ratios: Floats, is_level: Bools) -> Bools:
     t2, spe = (apart(np.where(is_rare, 0, ratio)) for ratio in ratios)
     found = (apart(extreme**2) | t2 | spe) & (extreme > FAR_DEVIATIONS)
     if spe.any():
-        found |= spe & (ratios[1] > FAR_RATIO * np.quantile(ratios[1, ~spe & ~is_rare], 0.99))
+        # A relation among features with few values, as between a plan and its fee, has sound exceptions.
+        broken = np.abs(z[:, spe] - coefficient @ (coefficient.T @ z[:, spe])).argmax(axis=0)
+        is_far = ratios[1, spe] > FAR_RATIO * np.quantile(ratios[1, ~spe & ~is_rare], 0.99)
+        found[spe] |= is_far & (ordinary & (low < lower) & (upper < high))[broken]
     return found | t2 | spe if np.mean((t2 | spe) & ~found) <= FEW else found
 
 

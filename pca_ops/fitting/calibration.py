@@ -73,7 +73,7 @@ def calibrate(
             formula = _formulas(unseen_by.components)[:, unseen_by.group_index[key], None]
         else:
             statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), _formulas(c)[:, g, None]
-        sound = _sound(rows, np.abs(divide(statistics, formula)), is_level)
+        sound = _sound(rows, np.abs(divide(statistics, formula)), c.coefficient[g], is_level)
         keys.append(key)
         fresh.append(divide(statistics[:, sound], formula))
         own.append(divide(rows.statistics[:, sound], _fitted_formulas(c, settings)[:, g, None]))
@@ -135,12 +135,12 @@ def _groups(model: Fitted, studied: Studied) -> dict[str, _Group]:
     return groups
 
 
-def _sound(rows: _Group, ratios: Floats, is_level: Bools) -> Bools:
+def _sound(rows: _Group, ratios: Floats, coefficient: Floats, is_level: Bools) -> Bools:
     """The rows that the limits are set on."""
     sound = rows.used.copy()
     if not rows.fitted[sound].all():
         sound[sound] = ~gross.among_trimmed(ratios[:, sound], ~rows.fitted[sound])
-    sound[sound] = ~gross.faults(rows.z if sound.all() else rows.z[:, sound], ratios[:, sound], is_level)
+    sound[sound] = ~gross.faults(rows.z if sound.all() else rows.z[:, sound], ratios[:, sound], coefficient, is_level)
     return sound
 
 

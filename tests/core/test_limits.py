@@ -29,6 +29,7 @@ def heavy(n_rows, n_features=10, seed=0):
         "Flights, with categories",
         "Flights, a model for each carrier",
         "Election survey",
+        "Health insurance",
         "Airport weather",
     ],
 )
