@@ -77,7 +77,7 @@ class Model(Fitted):
         """
         layout, k = self.layout, self.n_components
         table, read = self._open(data, layout.numbers, [*layout.group_by, *layout.levels], "features")
-        names = [*self.component_names, "hotelling_t2", "spe"] if statistics else self._score_names
+        names = [*self.component_names, "hotelling_t2", "spe"] if statistics else self.component_names
         if table.is_row and not (layout.group_by or layout.levels):
             row = self._score_row(read(slice(None)).numbers.astype(float, copy=False), statistics)
             if row is not None:

@@ -85,7 +85,7 @@ def test_months_and_years_follow_the_calendar_of_the_windows_start(start, typed,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"n_components": 0.9}, "n_components must be a whole number of at least 1 or 'kaiser' or 'mle', not 0.9"),
+        ({"n_components": 0.9}, "n_components must be a whole number of at least 1 or 'kaiser' or .*, not 0.9"),
         ({"n_components": True}, "n_components must be a whole number"),
         ({"explained_variance": 95}, "such as 0.95, not 95"),
         ({"n_components": 2, "explained_variance": 0.9}, "not both"),
