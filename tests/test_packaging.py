@@ -92,3 +92,9 @@ def test_a_missing_extra_is_named(installed, duck, scheme, extra, tmp_path):
 
 def test_the_operators_name_the_airflow_extra(installed, tmp_path):
     assert "pca-ops[airflow]" in run(installed / "python", "-c", "import pca_airflow.operators", cwd=tmp_path).stderr
+
+
+def test_the_plain_install_knows_its_release_and_names_the_sklearn_extra(installed, wheel, tmp_path):
+    assert succeed(installed / "pca-ops", "--version", cwd=tmp_path).split() == ["pca-ops", wheel.name.split("-")[1]]
+    script = "import pca_ops; pca_ops.Model.from_sklearn(None)"
+    assert "pca-ops[sklearn]" in run(installed / "python", "-c", script, cwd=tmp_path).stderr

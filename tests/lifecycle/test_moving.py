@@ -165,6 +165,6 @@ def test_an_edit_with_a_fresh_checksum_is_refused_or_gives_a_usable_model(export
             db.run("import_model", input=io.StringIO(json.dumps(document)))
             model = db.run("load_model")
             row = dict.fromkeys(model.layout.numbers, 1.0) | dict.fromkeys(["site", *model.layout.group_by], "a")
-            assert "pc_1" in model.transform(row | dict.fromkeys(model.layout.levels, "a"), statistics=True)
+            assert "spe" in model.transform(row | dict.fromkeys(model.layout.levels, "a"), statistics=True)
     except pca_ops.UserError as error:
         assert not db.tables() or "must hold a list" in str(error)
