@@ -47,6 +47,7 @@ def outlet(conn_id: Any, table: Any) -> Asset | AssetAlias:
 def announce(context: Context, outlets: list[Any], written: Asset, result: Result) -> None:
     """Put the version and the counts on the event of every asset that the task declares."""
     extra = {name: getattr(result, name) for name in EVENT_FIELDS}
+    extra["model_version"] = result.scored_version or result.model_version  # not a refit that was held back
     events = context["outlet_events"]
     for declared in outlets:
         if isinstance(declared, Asset):

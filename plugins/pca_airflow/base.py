@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 from collections.abc import Sequence
 from functools import partial
@@ -12,9 +11,8 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 import pca_ops
-from pca_airflow import arguments, assets
-from pca_ops.errors import DriftError, UserError
-from pca_ops.run import Run
+from pca_airflow import arguments, assets, outcome
+from pca_ops.errors import DriftError, PCAError, TransientError, UserError
 from pca_ops.spec import values
 from pca_ops.spec.arguments import Spec, Writing
 
@@ -23,8 +21,7 @@ if TYPE_CHECKING:
 
     from pca_airflow.worker import Worker
     from pca_ops.result import Result
-
-REPORT_KEY = "pca_report"
+    from pca_ops.run import Run
 
 
 class PCAOperator(BaseOperator):
@@ -56,23 +53,26 @@ class PCAOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         try:
             return self._run_job(context).as_dict()
-        except UserError as error:
-            raise AirflowFailException(str(error)) from None  # a retry would fail the same way
+        except PCAError as error:
+            outcome.explain(context, error, self.log)
+            if isinstance(error, UserError) and not isinstance(error, TransientError):
+                raise AirflowFailException(str(error)) from None  # a retry would fail the same way
+            raise error.with_traceback(None) from None
 
     def _run_job(self, context: Context) -> Result:
-        from pca_airflow import hook, lineage
+        from pca_airflow import hook, identity, lineage, window
         from pca_airflow.worker import Worker
 
-        run = _run_of(context)
+        run = identity.run_of(context)
         self._worker = Worker(run)
         given = {name: getattr(self, name) for name in arguments.of(self.spec_class)}
         connections = hook.parse_connections({name: given.pop(name) for name in arguments.CONNECTIONS})
-        given = arguments.with_window(given, self.spec_class, context)
+        given = window.with_window(given, self.spec_class, context)
         self.spec_class.parse(**given)  # before any connection is fetched
         urls = hook.urls(**connections, writes=True)
-        point_to_report = partial(_point_to_report, context, connections, given["registry_schema"])
+        point_to_report = partial(outcome.point_to_report, context, connections, given)
         try:
-            result = self._worker.call(partial(getattr(pca_ops, self.job), run=run, **given, **urls))
+            result = self._worker.call(partial(self._call, run, given, urls))
         except DriftError as drift:
             point_to_report(drift.result)
             if self.do_xcom_push:
@@ -85,6 +85,10 @@ class PCAOperator(BaseOperator):
             assets.announce(context, self.outlets, written, result)
         self._lineage = partial(lineage.of, result, run.lineage, urls, given.get("sql"))
         return result
+
+    def _call(self, run: Run, given: dict[str, Any], urls: dict[str, Any]) -> Result:
+        """The job itself, on the worker's thread."""
+        return getattr(pca_ops, self.job)(run=run, **given, **urls)
 
     def on_kill(self) -> None:
         if self._worker:
@@ -111,32 +115,3 @@ def _give_arguments(cls: Any, own: dict[str, arguments.Argument]) -> None:
     cls.__init__ = __init__
     cls.template_fields = tuple(own)
     cls.__doc__ = f"{cls.__doc__}\n\n" + "\n".join(f":param {name}: {argument.help}" for name, argument in own.items())
-
-
-def _run_of(context: Context) -> Run:
-    ti = context["ti"]
-    map_index = -1 if ti.map_index is None else ti.map_index
-    # Clearing a task raises max_tries, and a run made again under its old id has a new start.
-    # So only automatic retries share a key, and only they reuse a commit.
-    work = (ti.dag_id, ti.task_id, ti.run_id, map_index, ti.max_tries, str(context["dag_run"].start_date))
-    return Run(
-        dag_id=ti.dag_id,
-        task_id=ti.task_id,
-        dag_run_id=ti.run_id,
-        map_index=map_index,
-        retry_key=hashlib.sha256(repr(work).encode()).hexdigest(),
-        is_retry=ti.try_number > 1,
-    )
-
-
-def _point_to_report(context: Context, connections: dict[str, Any], registry_schema: Any, result: Result) -> None:
-    """All that the report tab needs to find the model, so that nothing in its URL has to."""
-    from airflow.providers.common.compat.sdk import redact
-
-    named = ("model_name", "model_version", "destination_schema", "destination_table")
-    pointer = connections | {
-        "hook_params": redact(connections["hook_params"]),
-        "registry_schema": None if values.is_blank(registry_schema) else values.text(registry_schema),
-        **{name: getattr(result, name) for name in named},
-    }
-    context["ti"].xcom_push(REPORT_KEY, pointer)

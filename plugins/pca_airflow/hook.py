@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
 import sqlalchemy as sa
-from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 from airflow.sdk.log import mask_secret
 
+from pca_ops import warehouse
 from pca_ops.errors import ArgumentError, UserError
+from pca_ops.run import Run
 from pca_ops.spec import values
+from pca_ops.warehouse import RenewingURL
 
 # What Airflow's MySQL extras and mysqlclient's `ssl` mapping are called in PyMySQL.
 _MYSQL_SSL = {"ca": "ssl_ca", "capath": "ssl_capath", "cert": "ssl_cert", "key": "ssl_key", "cipher": "ssl_cipher"}
@@ -25,8 +28,31 @@ class PCAHook(BaseHook):
         super().__init__()
         self.conn_id, self.hook_params, self.writes = conn_id, dict(hook_params or {}), writes
 
-    def get_url(self) -> sa.URL | str | Callable[[], Any]:
-        """A SQLAlchemy URL; for Spark an sc:// string; for an ADBC driver a function that connects."""
+    def get_url(self, *, renewing: bool = False) -> sa.URL | RenewingURL | str | Callable[[], Any]:
+        """A SQLAlchemy URL; for Spark an sc:// string; for an ADBC driver a function that connects.
+
+        With `renewing`, and always for an IAM token, each new connection of a job asks for the password again.
+        """
+        url = self._current_url()
+        if isinstance(url, sa.URL) and url.password and (renewing or self._connection.extra_dejson.get("iam")):
+            return RenewingURL(url, partial(self._renewed, url))
+        return url
+
+    def run(self, sql: str) -> None:
+        """Commit one statement. Like a job, and unlike a provider's hook, it waits for a file that is in use."""
+        address = warehouse.parse_url(self.get_url(), "conn_id")
+        with warehouse.connect(address, Run(), writable=True) as db, db.transaction():
+            db.execute(sql)
+
+    def _renewed(self, first: sa.URL) -> sa.URL:
+        try:
+            now = PCAHook(self.conn_id, self.hook_params)._current_url()
+            return first.set(username=now.username, password=now.password)  # a job stays on its database
+        except Exception as error:  # the first may still hold, and a task that is being stopped needs it to cancel
+            self.log.warning("Connection %r could not be read again (%s).", self.conn_id, type(error).__name__)
+            return first
+
+    def _current_url(self) -> Any:
         try:
             self._connection = self.get_connection(self.conn_id)
         except AirflowNotFoundException:
@@ -112,7 +138,11 @@ class PCAHook(BaseHook):
         options |= {_MYSQL_SSL.get(name, f"ssl_{name}"): value for name, value in dict(ssl).items()}
         if mode := str(extras.get("ssl_mode", "")).upper():
             options |= self._mysql_ssl_mode(mode, options)
-        return self._server_url("mysql", options, self._provider_hook().get_iam_token if extras.get("iam") else None)
+        return self._server_url("mysql", options, self._mysql_token if extras.get("iam") else None)
+
+    def _mysql_token(self, connection: Any) -> tuple[str, str, int]:
+        token, port = self._provider_hook().get_iam_token(connection)  # PostgreSQL's hook gives the login too
+        return connection.login, token, port
 
     def _mysql_ssl_mode(self, mode: str, options: dict[str, Any]) -> dict[str, Any]:
         modes: dict[str, dict[str, Any]] = {
@@ -215,4 +245,4 @@ def urls(
         "destination_url": destination_conn_id and PCAHook(destination_conn_id, writes=writes),
         "registry_url": registry_conn_id and PCAHook(registry_conn_id, writes=writes),
     }
-    return {name: hook.get_url() for name, hook in hooks.items() if hook}
+    return {name: hook.get_url(renewing=True) for name, hook in hooks.items() if hook}

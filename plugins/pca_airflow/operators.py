@@ -1,7 +1,15 @@
 """One operator for each job. Their arguments are the job's own, with connection ids in place of URLs."""
 
+import io
+from typing import Any
+
+import pca_ops
+from pca_airflow import arguments
 from pca_airflow.base import PCAOperator
 from pca_ops import spec
+from pca_ops.errors import ArgumentError
+from pca_ops.result import Result
+from pca_ops.run import Run
 
 
 class PCAFitOperator(PCAOperator):
@@ -44,3 +52,44 @@ class PCAReconstructOperator(PCAOperator):
 
     job = "reconstruct"
     spec_class = spec.ReconstructSpec
+
+
+class PCAExploreOperator(PCAFitTransformOperator):
+    """Fit and score a table that nobody prepared. It numbers rows that have no key, and finds labels to keep."""
+
+    def _call(self, run: Run, given: dict[str, Any], urls: dict[str, Any]) -> Result:
+        from pca_ops.jobs.exploring import what_is_lacking
+
+        looking = Run()
+        with run.interruptible(looking.cancel):
+            lacking = what_is_lacking(run=looking, **given, **urls)
+        return super()._call(run, given | lacking, urls)
+
+
+class PCACopyModelOperator(PCAOperator):
+    """Copy a version from the registry of `conn_id` to that of `destination_conn_id`, where it scores identically."""
+
+    job = "import_model"
+    spec_class = arguments.CopySpec
+
+    def _call(self, run: Run, given: dict[str, Any], urls: dict[str, Any]) -> Result:
+        copy = arguments.CopySpec.parse(**given)
+        elsewhere = urls.get("registry_url") or urls.get("destination_url")
+        if not (elsewhere or copy.destination_model_name or copy.destination_registry_schema):
+            raise ArgumentError(
+                f"Model {copy.model_name!r} would be copied onto itself. "
+                "Give destination_conn_id, destination_registry_schema or destination_model_name."
+            )
+        original = {name: getattr(copy, name) for name in ("model_name", "model_version", "registry_schema")}
+        reading = Run()  # with no retry key, which stands for the import
+        with run.interruptible(reading.cancel):
+            text = pca_ops.export_model(run=reading, url=urls["url"], **original)
+        return pca_ops.import_model(
+            run=run,
+            url=elsewhere or urls["url"],
+            input=io.StringIO(text),
+            model_name=copy.destination_model_name or copy.model_name,
+            registry_schema=arguments.registry_schema(given),
+            promote=copy.promote,
+            force=copy.force,
+        )

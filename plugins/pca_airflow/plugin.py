@@ -6,10 +6,9 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
+from pca_airflow import OUR_FIELD, TAB
+
 PREFIX = "/pca-ops"
-OPERATORS = [
-    f"PCA{job}Operator" for job in ("Fit", "Transform", "FitTransform", "DriftCheck", "Promote", "Reconstruct")
-]
 ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
 
 
@@ -29,8 +28,8 @@ class PCAPlugin(AirflowPlugin):
         {
             "name": "PCA report",
             "destination": "task_instance",
-            "url_route": "pca-report",
+            "url_route": TAB,
             "href": ROOT + PREFIX + "/report/{DAG_ID}?run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}",
-            "applies_to": {"operator": OPERATORS},
+            "applies_to": {"task.template_fields": [OUR_FIELD]},
         }
     ]

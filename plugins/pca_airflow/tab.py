@@ -1,39 +1,50 @@
 """The route behind the report tab.
 
-The API server can open any connection, whoever asks. So a request names only a task instance, and the
-connection, model and table come from what that task left in XCom.
+The API server can open any connection, whoever asks, and whoever may edit XComs can put anything in them. So a
+request names only a task instance. Its connection is the one that Airflow recorded when the task ran, and its
+model and table are those that the registry there records for it.
 """
 
 import hashlib
-import json
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Timer
 from typing import Any
+from uuid import UUID
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import requires_access_dag
-from airflow.models.xcom import XComModel
-from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 
-from pca_airflow.base import REPORT_KEY
-from pca_airflow.hook import PCAHook
+from pca_airflow import arguments, instances
+from pca_airflow.hook import PCAHook, parse_connections
 from pca_ops.errors import Cancelled, PCAError, UserError
+from pca_ops.jobs.history import last_committed
+from pca_ops.jobs.reporting import render_report
+from pca_ops.report import notice
 from pca_ops.run import Run
+from pca_ops.warehouse.schema import TableName
 
 SECONDS_TO_OPEN = 6  # longer than this, and a job is holding the database
 SECONDS_TO_READ = 60
 
-# Follows the theme of Airflow's page, and makes each group a link to its own charts.
+# Follows the theme of Airflow's page, and its iteration of a loop, which Airflow leaves out of the frame's address.
+# It also makes each group a link to its own charts.
 SCRIPT = """
 const root = document.documentElement, host = parent.document.documentElement;
 const follow = () => root.dataset.theme = host.classList.contains("dark") ? "dark" : "light";
 if (host !== root) {
   follow();
   new MutationObserver(follow).observe(host, {attributeFilter: ["class"]});
+  const followLoop = () => {
+    const chosen = new URLSearchParams(parent.location.search), url = new URL(location);
+    const stale = ["region_id", "region_index"].filter(k => chosen.has(k) && chosen.get(k) !== url.searchParams.get(k));
+    stale.forEach(k => url.searchParams.set(k, chosen.get(k)));
+    if (stale.length) location.replace(url); else setTimeout(followLoop, 300);
+  };
+  followLoop();
 }
 root.dataset.live = "";
 addEventListener("click", event => {
@@ -57,52 +68,71 @@ _MAY_READ = [Depends(requires_access_dag("GET")), Depends(requires_access_dag("G
 
 
 @app.get("/report/{dag_id}", dependencies=_MAY_READ)
-def report(dag_id: str, run_id: str, task_id: str, map_index: str = "", group: str | None = None) -> HTMLResponse:
+def report(
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    map_index: str = "",
+    region_id: UUID | None = None,
+    region_index: int | None = None,
+    group: str | None = None,
+) -> HTMLResponse:
     # For a task that isn't mapped, the UI leaves its placeholder in the URL.
     index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
     try:
-        if not (run_id and task_id and (pointer := _pointer(dag_id, run_id, task_id, index))):
-            return _notice("This task has no result yet. Its report appears here once it has run.", 404)
-        return _page(_render(pointer, group))
+        task = instances.find(dag_id, run_id, task_id, index, region_id and f"{region_id}/{region_index}")
+        if task and task.error:
+            return _notice(f"This task failed. {task.error}", 409)
+        if task and (page := _render(task, group)):
+            return _page(page)
+        return _notice(_why_nothing(task), 404)
     except Cancelled:
         return _notice("The database is busy, probably with a running task. Reload this page in a moment.", 503)
     except PCAError as error:
         return _notice(f"The report can't be shown. {error}", 409 if isinstance(error, UserError) else 503)
 
 
-def _pointer(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[str, Any] | None:
-    query = XComModel.get_many(dag_ids=dag_id, run_id=run_id, task_ids=task_id, map_indexes=map_index, key=REPORT_KEY)
-    with create_session() as session:
-        entry = session.scalars(query.limit(1)).first()
-        value = entry and entry.value
-    if isinstance(value, str) and value.startswith("{"):
-        value = json.loads(value)
-    if value is not None and not isinstance(value, dict):
-        raise UserError(f"The XCom {REPORT_KEY} is in a backend that only workers read. Use `pca-ops report`.")
-    return value
-
-
-def _render(pointer: dict[str, Any], group: str | None) -> str:
-    from pca_ops.jobs.reporting import render_report
-    from pca_ops.warehouse.schema import TableName
-
-    elsewhere = pointer["registry_conn_id"] or pointer["destination_conn_id"]
-    hook = PCAHook(elsewhere) if elsewhere else PCAHook(pointer["conn_id"], pointer["hook_params"])
-    table = TableName(pointer["destination_schema"], pointer["destination_table"])
+def _render(task: instances.Instance, group: str | None) -> str | None:
+    if not (task.started_at and task.arguments):
+        return None
+    ids = parse_connections({name: task.arguments.get(name) for name in arguments.CONNECTIONS})
+    elsewhere = ids["registry_conn_id"] or ids["destination_conn_id"]
+    hook = PCAHook(elsewhere) if elsewhere else PCAHook(ids["conn_id"], ids["hook_params"])
+    registry = {"url": hook.get_url(), "registry_schema": arguments.registry_schema(task.arguments)}
+    with _impatient_run(**task.identity) as run:
+        found = last_committed(run=run, **registry)
+    # A retry succeeds on what an earlier try committed. Otherwise, work from before a clearing is not this try's.
+    if not found or (task.state != "success" and found.finished_at < task.started_at):
+        return None
+    result = found.result
+    table = TableName(result.destination_schema, result.destination_table)
     with _impatient_run() as run:
         return render_report(
-            url=hook.get_url(),
-            **{name: pointer[name] for name in ("registry_schema", "model_name", "model_version")},
-            destination_table=str(table) if table.name and not pointer["registry_conn_id"] else None,
+            **registry,
+            model_name=result.model_name,
+            model_version=result.model_version,
+            destination_table=str(table) if table.name and not ids["registry_conn_id"] else None,
             group_key=group,
             run=run,
         )
 
 
+def _why_nothing(task: instances.Instance | None) -> str:
+    if task and task.state == "success" and task.arguments:
+        return (
+            "The registry has no record of this task instance: it was marked as a success, or its connection now "
+            "leads to another database. `pca-ops report` shows any stored version."
+        )
+    return {
+        "failed": "This task failed before it stored a result. Its Logs tab has the cause.",
+        "up_for_retry": "This task failed, and Airflow will try it again. Its Logs tab has the cause.",
+    }.get((task and task.state) or "", "This task has no result yet. Its report appears here once it has run.")
+
+
 @contextmanager
-def _impatient_run() -> Iterator[Run]:
+def _impatient_run(**identity: Any) -> Iterator[Run]:
     """A job waits an hour for a locked file. A page gives up soon, unless the database has begun to answer."""
-    run: Run = Run(on_progress=lambda *_: waiting.cancel())
+    run: Run = Run(on_progress=lambda *_: waiting.cancel(), **identity)
     waiting, reading = Timer(SECONDS_TO_OPEN, run.cancel), Timer(SECONDS_TO_READ, run.cancel)
     waiting.start()
     reading.start()
@@ -114,8 +144,6 @@ def _impatient_run() -> Iterator[Run]:
 
 
 def _notice(sentence: str, status: int) -> HTMLResponse:
-    from pca_ops.report import notice
-
     return _page(notice(sentence), status)
 
 

@@ -1,0 +1,49 @@
+"""The job that looks over a table, and supplies the arguments that a first analysis of it lacks."""
+
+import logging
+from dataclasses import fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from pca_ops.errors import listing
+from pca_ops.jobs import plan as planning
+from pca_ops.jobs.session import Session, job
+from pca_ops.spec import FitSpec, FitTransformSpec
+from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.schema import Column, Kind, TableName
+
+log = logging.getLogger("pca_ops")
+
+ROW_NUMBER = "pca_row"
+MAX_LABELS = 3
+MAX_LABEL_VALUES = 12
+ROWS_SAMPLED = 10_000
+
+
+@job(FitTransformSpec, writes=False)
+def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
+    """Arguments for `fit_transform`: a number for each row of a table with no key, and labels if none are kept."""
+    fit = FitSpec(**{field.name: getattr(spec, field.name) for field in fields(FitSpec)})  # a fit needs no key
+    db, plan = session.source, planning.for_fit(session, fit)
+    relation, lacking = plan.selection.relation, dict[str, Any]()
+    if not (table := relation.table):
+        return lacking
+    if not spec.keep_columns:
+        taken = {*plan.inputs.layout.columns, *(column.name for column in plan.copied), *spec.exclude_columns}
+        spare = [column for column in relation.columns if column.name not in taken]
+        if labels := [column.name for column in spare if _is_label(db, table, column)][:MAX_LABELS]:
+            log.info("Labels, chosen automatically: %s", listing(labels))
+            lacking["keep_columns"] = labels
+    if not plan.keys:
+        log.info("%s has no key, so %s numbers its rows as they are read. Or name key_columns.", table, ROW_NUMBER)
+        numbered = f"SELECT ROW_NUMBER() OVER (ORDER BY (SELECT 1)) AS {ROW_NUMBER}, t.* FROM {db.ref(table)} t"
+        lacking |= {"source_table": None, "sql": numbered, "key_columns": [ROW_NUMBER]}
+    return lacking
+
+
+def _is_label(db: Warehouse, table: TableName, column: Column) -> bool:
+    if column.kind not in (Kind.TEXT, Kind.BOOLEAN):
+        return False
+    sample = sa.select(db.table(table, [column.name]).c[column.name]).limit(ROWS_SAMPLED).subquery()
+    return 0 < db.values(sa.select(sa.func.count(sample.c[column.name].distinct())))[0] <= MAX_LABEL_VALUES
