@@ -1,11 +1,8 @@
-"""Refit every Monday on the last 90 days, and score each day's readings with the current version.
+"""Refit every Monday on the last three months, and score each day's readings with the version of that day."""
 
-Run `pca_weekly_refit` once before `pca_daily_scores`, which needs a model.
-"""
+from datetime import UTC, datetime, timedelta
 
-from datetime import UTC, datetime
-
-from airflow.sdk import DAG, CronDataIntervalTimetable
+from airflow.sdk import DAG
 
 from pca_airflow.operators import PCAFitOperator, PCATransformOperator
 
@@ -16,15 +13,19 @@ shared = {
     "default_args": {
         "conn_id": "pca_demo",
         "source_table": "synthetic_readings",
-        "time_column": "read_at",  # with no bounds given, the window is the run's data interval
+        "time_column": "read_at",  # with no bounds given, the schedule sets the window
         "model_name": "pumps",
-        "retries": 2,
+        # A model that isn't there yet is retried too, so the scores wait up to two days for the first fit.
+        "retries": 100,
+        "retry_delay": timedelta(seconds=15),
+        "retry_exponential_backoff": 2,
+        "max_retry_delay": timedelta(minutes=30),
     },
 }
 
-with DAG("pca_weekly_refit", schedule=CronDataIntervalTimetable("0 0 * * MON", timezone="UTC"), **shared):
-    PCAFitOperator(task_id="refit", lookback="83 days", n_components=2)  # the week, and 83 days before it
+with DAG("pca_weekly_refit", schedule="0 0 * * MON", **shared):
+    # A refit whose components have turned is stored, and the current version stays.
+    PCAFitOperator(task_id="refit", lookback="3 months", n_components=2, min_similarity=0.9)
 
-# Not "@daily", whose data interval is empty.
-with DAG("pca_daily_scores", schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"), **shared):
-    PCATransformOperator(task_id="score", destination_table="pump_scores")
+with DAG("pca_daily_scores", schedule="@daily", **shared):
+    PCATransformOperator(task_id="score", destination_table="pump_scores", top_contributors=1)

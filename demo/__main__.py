@@ -49,7 +49,7 @@ def _show(path: Path) -> None:
     print_table(f"The {WORST} roasts that fit the model worst", headers, worst)
     print(
         f"The run found {found} of the {planted} planted faults. It flagged {flagged} of {rows:,} roasts in all:\n"
-        "each of the two limits also flags about 1% of ordinary rows, which `alpha` sets.\n\n"
+        "about 1% of ordinary rows are flagged too, which `alpha` sets.\n\n"
         "The scores are in roast_scores, and the model in the pca_* tables. Try next:\n\n"
         f"  {_short(Path(sys.executable))} -c \"import duckdb; duckdb.connect('{_short(path)}')"
         f".sql('{NEXT_QUERY}').show()\"\n\n"

@@ -5,7 +5,7 @@ python -m demo.warehouse postgresql://user@host/db
 """
 
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ SHOPPER: Law = {  # factors: loyalty, spending power
     "discount_share": (0.3, 0.07, (0.1, -0.88)),
 }
 DAYS_OF_READINGS = 100
+DAYS_OF_VIBRATION = 7
+READINGS_A_DAY = 4 * 24 * 6
 
 
 def _draw(law: Law, n_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -78,19 +80,25 @@ def roasts(n_rows: int = 5000) -> pa.Table:
     return pa.table({"id": np.arange(1, n_rows + 1), "style": style, **_in_units(ROAST, z), "planted_fault": faults})
 
 
-def readings(today: date) -> pa.Table:
-    """Four pumps, every ten minutes until the end of `today`. Since yesterday, pump_4 vibrates more."""
-    rng, day = np.random.default_rng(2), np.datetime64(today, "us")
-    one_day = np.timedelta64(1, "D")
-    times = np.arange(day - DAYS_OF_READINGS * one_day, day + one_day, np.timedelta64(10, "m"))
-    read_at, pump = np.repeat(times, 4), np.tile(np.arange(4), len(times))
-    z, _ = _draw(PUMP, len(pump), rng)
-    faults = _plant_faults(PUMP, z, len(z) // 500, rng)
-    z += rng.normal(scale=0.3, size=(4, len(PUMP)))[pump]  # each pump has its own normal
-    z[(pump == 3) & (read_at >= day - one_day), list(PUMP).index("vibration_mms")] += 2
+def readings(first: date, last: date) -> pa.Table:
+    """Four pumps, every ten minutes. In the last week of the first 100 days, pump_4 begins to vibrate more.
+
+    Each day has its own seed, so a later `last` adds rows and changes none.
+    """
+    days = range((last - first).days + 1)
+    steps, pump = np.divmod(np.arange(len(days) * READINGS_A_DAY), 4)
+    read_at = np.datetime64(first, "us") + steps * np.timedelta64(10, "m")
+    drawn, faults = [], []
+    for day in days:
+        rng = np.random.default_rng([2, day])
+        drawn.append(_draw(PUMP, READINGS_A_DAY, rng)[0])
+        faults.append(_plant_faults(PUMP, drawn[-1], 1, rng))
+    z = np.concatenate(drawn) + np.random.default_rng(2).normal(scale=0.3, size=(4, len(PUMP)))[pump]  # its own normal
+    is_late = np.arange(len(z)) >= (DAYS_OF_READINGS - DAYS_OF_VIBRATION) * READINGS_A_DAY
+    z[(pump == 3) & is_late, list(PUMP).index("vibration_mms")] += 2
     names = np.array([f"pump_{i + 1}" for i in range(4)])
     head = {"id": np.arange(1, len(z) + 1), "machine": names[pump], "read_at": read_at}
-    return pa.table({**head, **_in_units(PUMP, z), "planted_fault": faults})
+    return pa.table({**head, **_in_units(PUMP, z), "planted_fault": pa.concat_arrays(faults)})
 
 
 def customers(n_rows: int = 3000) -> pa.Table:
@@ -115,21 +123,34 @@ def documents(n_rows: int = 2000, width: int = 96) -> pa.Table:
     return pa.table({"id": np.arange(1, n_rows + 1), "topic": topics[topic], "embedding": embedding})
 
 
-def tables(today: date | None = None) -> dict[str, pa.Table]:
+def tables(today: date | None = None, first: date | None = None) -> dict[str, pa.Table]:
     """The readings end today, so that a scheduled example finds rows in its latest interval."""
+    today = today or datetime.now(UTC).date()
     return {
         "synthetic_roasts": roasts(),
-        "synthetic_readings": readings(today or datetime.now(UTC).date()),
+        "synthetic_readings": readings(first or today - timedelta(DAYS_OF_READINGS), today),
         "synthetic_customers": customers(),
         "synthetic_documents": documents(),
     }
+
+
+def _first_day(cursor: Any) -> date | None:
+    """Of the readings already there. They keep their ids and values, since stored scores refer to them."""
+    cursor.execute(
+        "SELECT 1 FROM information_schema.tables "
+        "WHERE table_name = 'synthetic_readings' AND table_schema = current_schema()"
+    )
+    if not cursor.fetchall():
+        return None
+    cursor.execute("SELECT CAST(min(read_at) AS date) FROM synthetic_readings")
+    return cursor.fetchall()[0][0]
 
 
 def create(path: Path, today: date | None = None) -> dict[str, Any]:
     """Put the tables in a DuckDB file, beside whatever else it holds. Returns its Airflow connection."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with duckdb.connect(path) as connection:
-        for name, table in tables(today).items():
+        for name, table in tables(today, _first_day(connection)).items():
             connection.register("generated", table)
             connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM generated")
     return {"conn_type": "duckdb", "host": str(path.resolve())}
@@ -139,7 +160,7 @@ def create_in_postgres(url: str, today: date | None = None) -> None:
     from adbc_driver_postgresql import dbapi
 
     with dbapi.connect(url) as connection, connection.cursor() as cursor:
-        for name, table in tables(today).items():
+        for name, table in tables(today, _first_day(cursor)).items():
             cursor.adbc_ingest(name, table, mode="replace")
         connection.commit()
 
