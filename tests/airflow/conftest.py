@@ -1,4 +1,6 @@
+import fcntl
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,18 +13,26 @@ from tests.support import oracle
 from tests.support.databases import Database
 
 
-@pytest.fixture(scope="package")
-def new_airflow(tmp_path_factory):
-    """Makes an Airflow with the example DAGs and the tests' own. The metadata database is migrated once."""
-    dags = tmp_path_factory.mktemp("dags")
-    for folder in (CHECKOUT / "dags", Path(__file__).parent / "dags"):
-        shutil.copytree(folder, dags, dirs_exist_ok=True)
-    migrated = LocalAirflow(tmp_path_factory.mktemp("migrated"))
-    migrated.set_up()
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    """An Airflow home with a metadata database. It is migrated once, also where pytest has several workers."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with (shared / "migrated.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        LocalAirflow(shared / "migrated").set_up()
+    return shared / "migrated"
+
+
+@pytest.fixture(scope="session")
+def new_airflow(migrated):
+    """Makes an Airflow with its own copy of the example DAGs and the tests' own."""
 
     def make(home, **options):
-        shutil.copytree(migrated.home, home, dirs_exist_ok=True, ignore=shutil.ignore_patterns("airflow.cfg", "logs"))
-        return LocalAirflow(home, **{"dags": dags} | options)
+        shutil.copytree(migrated, home, dirs_exist_ok=True, ignore=shutil.ignore_patterns("airflow.cfg", "logs"))
+        for folder in (CHECKOUT / "dags", Path(__file__).parent / "dags"):
+            shutil.copytree(folder, home / "dags", dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+        return LocalAirflow(home, dags=home / "dags", **options)
 
     return make
 
@@ -40,6 +50,10 @@ def scheduler(new_airflow, tmp_path_factory):
     settings = {
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
+        "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",  # tests add DAG files
+        "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
+        "AIRFLOW__OPENLINEAGE__SELECTIVE_ENABLE": "true",  # an event costs more than its task
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(
             {"type": "file", "log_file_path": str(home / "lineage.jsonl"), "append": False}
         ),
@@ -65,9 +79,9 @@ def source(duck):
 def demo_warehouse(tmp_path_factory):
     """Makes the demo warehouse, as a runner's connection for the example DAGs."""
 
-    def make(runner, today=None):
+    def make(runner, today=None, conn_id=CONN_ID):
         path = tmp_path_factory.mktemp("demo") / "warehouse.duckdb"
-        runner.add(warehouse.create(path, today), CONN_ID)
+        runner.add(warehouse.create(path, today), conn_id)
         return Database("duckdb", f"duckdb:///{path}")
 
     return make

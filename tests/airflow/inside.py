@@ -4,8 +4,11 @@ import json
 import os
 import sys
 import warnings
+from datetime import UTC, datetime
 from functools import cache
 from unittest import mock
+
+XCOM_KEYS = ("return_value", "pca_report", "pca_error")
 
 
 def start(env, log):
@@ -37,8 +40,7 @@ def dag_test(dag_id, conf, logical_date):
     run = _bag().dags[dag_id].test(run_conf=conf, logical_date=logical_date)
     tasks = {}
     for ti in run.get_task_instances():
-        keys = ("return_value", "pca_report")
-        xcom = {key: ti.xcom_pull(ti.task_id, key=key, map_indexes=ti.map_index) for key in keys}
+        xcom = {key: ti.xcom_pull(ti.task_id, key=key, map_indexes=ti.map_index) for key in XCOM_KEYS}
         tasks[ti.task_id, ti.map_index] = (str(ti.state), ti.try_number, xcom)
     sys.stdout.flush()
     return str(run.state), run.run_id, tasks
@@ -50,12 +52,71 @@ def url_of(conn_id, hook_params=None):
     return PCAHook(conn_id, hook_params).get_url()
 
 
-def url_with_iam_token(conn_id, token):
-    """The cloud's token service is replaced, and nothing else."""
+def urls_with_iam_tokens(conn_id, answers):
+    """The URL as first known, then at each new connection. The provider's call for a token is replaced."""
     from airflow.providers.postgres.hooks.postgres import PostgresHook
+    from airflow.sdk import Connection
 
-    with mock.patch.object(PostgresHook, "get_iam_token", return_value=("iam_user", token, 5433)):
-        return url_of(conn_id)
+    def hook(connection, **_):  # MySQL's provider needs a C compiler, so PostgreSQL's hook gives its answers too
+        return PostgresHook(conn_id)
+
+    with (
+        mock.patch.object(PostgresHook, "get_iam_token", side_effect=answers),
+        mock.patch.object(Connection, "get_hook", hook),
+    ):
+        address = url_of(conn_id)
+        return [address.url, *(address.renew() for _ in answers[1:])]
+
+
+def run_sql(conn_id, sql):
+    from pca_airflow.hook import PCAHook
+
+    PCAHook(conn_id).run(sql)
+
+
+def _dag(schedule, zone):
+    import pendulum
+    from airflow import sdk
+
+    daily = sdk.CronTriggerTimetable("@daily", timezone=zone)
+    named = {
+        "two crons": sdk.MultipleCronTriggerTimetable("0 1 * * *", "0 13 * * *", timezone=zone),
+        "assets": [sdk.Asset("a")],
+        "assets or daily": sdk.AssetOrTimeSchedule(assets=[sdk.Asset("a")], timetable=daily),
+        "data intervals": sdk.CronDataIntervalTimetable("@daily", timezone=zone),
+    }
+    return sdk.DAG("d", schedule=named.get(schedule, schedule), start_date=pendulum.datetime(2023, 1, 1, tz=zone))
+
+
+def _plain(moment):
+    return datetime.fromtimestamp(moment.timestamp(), UTC)
+
+
+def last_intervals(schedule, zone, moments, **options):
+    from pca_airflow.window import Schedule
+
+    found = [Schedule(_dag(schedule, zone)).last_interval(moment, **options) for moment in moments]
+    return [interval and tuple(map(_plain, interval)) for interval in found]
+
+
+def ticks(schedule, zone, first, count):
+    """When the scheduler would run the DAG."""
+    import pendulum
+    from airflow.serialization.encoders import coerce_to_core_timetable
+    from airflow.timetables.base import TimeRestriction
+
+    timetable, runs = coerce_to_core_timetable(_dag(schedule, zone).timetable), []
+    restriction = TimeRestriction(pendulum.instance(first), None, catchup=True)
+    for _ in range(count):
+        last = runs[-1].data_interval if runs else None
+        runs.append(timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction))
+    return [_plain(run.run_after) for run in runs]
+
+
+def escaped(text):
+    from pca_airflow.approval import _plain
+
+    return _plain(text)
 
 
 def url_through_hook(conn_id, url, has_sqlalchemy_url):

@@ -94,10 +94,28 @@ class Scheduler(Runner):
     def runs(self, dag_id):
         return [run["dag_run_id"] for run in self.api("GET", f"dags/{dag_id}/dagRuns")["dag_runs"]]
 
-    def clear(self, dag_id, run_id):
+    def first_scheduled(self, dag_id):
+        """Unpause a DAG, and give the id of the run that the scheduler makes."""
+        self.airflow.unpause(dag_id)
+        return self.wait_until(lambda: [run for run in self.runs(dag_id) if run.startswith("scheduled")], "a run")[0]
+
+    def backfill(self, dag_id, first, last, conf=None, **how):
+        self.airflow.unpause(dag_id)
+        span = {"from_date": first.isoformat(), "to_date": last.isoformat(), "dag_run_conf": conf or {}}
+        self.api("POST", "backfills", {"dag_id": dag_id, **span, **how})
+        return [self.outcome(dag_id, run_id) for run_id in self.runs(dag_id) if run_id.startswith("backfill")]
+
+    def state(self, dag_id, run_id, task_id):
+        return self.api("GET", f"dags/{dag_id}/dagRuns/{quote(run_id)}/taskInstances/{task_id}")["state"]
+
+    def wait_for_state(self, dag_id, run_id, task_id, wanted):
+        ends = (wanted, "success", "skipped", "upstream_failed", "failed")
+        self.wait_until(lambda: self.state(dag_id, run_id, task_id) in ends, f"{task_id} to be {wanted}")
+        assert self.state(dag_id, run_id, task_id) == wanted, self.log(dag_id, run_id)[-6000:]
+
+    def clear(self, dag_id, run_id, **which):
         only = {"dag_run_id": run_id, "dry_run": False, "only_failed": False, "reset_dag_runs": True}
-        self.api("POST", f"dags/{dag_id}/clearTaskInstances", only)
-        return self.outcome(dag_id, run_id)
+        self.api("POST", f"dags/{dag_id}/clearTaskInstances", only | which)
 
     def outcome(self, dag_id, run_id):
         state, tasks = self.airflow.wait_for_run(dag_id, run_id), {}
@@ -105,7 +123,7 @@ class Scheduler(Runner):
         for ti in self.api("GET", path)["task_instances"]:
             entries = {
                 key: self.api("GET", f"{path}/{ti['task_id']}/xcomEntries/{key}?map_index={ti['map_index']}")
-                for key in ("return_value", "pca_report")
+                for key in inside.XCOM_KEYS
             }
             xcom = {key: entry and entry["value"] for key, entry in entries.items()}
             tasks[ti["task_id"], ti["map_index"]] = Task(ti["state"], ti["try_number"], xcom)

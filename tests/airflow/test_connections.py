@@ -1,8 +1,11 @@
 """Airflow connections, as URLs and against real servers."""
 
 import json
+from concurrent.futures import wait
 from urllib.parse import quote
 
+import duckdb
+import psycopg
 import pytest
 import sqlalchemy as sa
 
@@ -87,11 +90,44 @@ def test_a_spark_connection_becomes_its_connection_string(dag_test):
     assert dag_test.call(inside.url_of, conn_id) == "sc://spark:15002/;user_id=me;token=a%3Bb;use_ssl=true"
 
 
-def test_an_iam_token_is_the_password_and_is_masked(dag_test):
+def test_each_new_connection_gets_a_fresh_iam_token_which_is_masked(dag_test):
     conn_id = dag_test.add({"conn_type": "postgres", "host": "db", "extra": {"iam": True, "sslmode": "require"}})
-    url = dag_test.call(inside.url_with_iam_token, conn_id, "short-lived")
-    assert url == sa.make_url("postgresql://iam_user:short-lived@db:5433?sslmode=require")
-    assert dag_test.call(inside.redacted, "token short-lived") == "token ***"
+    answers = [("iam_user", "short-lived", 5433), ("iam_user", "its-heir", 5433), ConnectionError()]
+    assert dag_test.call(inside.urls_with_iam_tokens, conn_id, answers) == [
+        sa.make_url(f"postgresql://iam_user:{token}@db:5433?sslmode=require")
+        for token in ("short-lived", "its-heir", "short-lived")
+    ]
+    assert dag_test.call(inside.redacted, "tokens short-lived its-heir") == "tokens *** ***"
+
+
+def test_mysqls_iam_token_comes_without_a_login(dag_test):
+    conn_id = dag_test.add({"conn_type": "mysql", "host": "db", "login": "me", "extra": {"iam": True}})
+    urls = dag_test.call(inside.urls_with_iam_tokens, conn_id, [("first-token", 3307), ("next-token", 3307)])
+    assert urls == [sa.make_url(f"mysql://me:{token}@db:3307") for token in ("first-token", "next-token")]
+
+
+def test_a_job_outlives_its_password(scheduler, postgresql_server):
+    db, connection = with_login("postgresql", postgresql_server)
+    db.execute("CREATE VIEW gated AS SELECT s.* FROM source s, (SELECT pg_advisory_xact_lock_shared(7) OFFSET 0) gate")
+    conn_id, sessions = scheduler.add(connection), f"FROM pg_stat_activity WHERE usename = '{connection['login']}'"
+    with psycopg.connect(db.url) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(7)")
+        run_id = scheduler.airflow.trigger("fit_transform", USUAL | {"conn_id": conn_id, "source_table": "gated"})
+        scheduler.wait_until(lambda: db.value(f"SELECT count(*) {sessions} AND wait_event = 'advisory'"), "the read")
+        db.execute(f"ALTER ROLE {connection['login']} PASSWORD 'rotated'")
+        scheduler.api("PATCH", f"connections/{conn_id}", connection | {"connection_id": conn_id, "password": "rotated"})
+        db.execute(f"SELECT pg_terminate_backend(pid) {sessions} AND state = 'idle'")
+    assert scheduler.outcome("fit_transform", run_id).result()["rows_written"] == 200
+
+
+def test_the_hook_runs_a_statement_once_the_file_is_free(dag_test, source):
+    conn_id = dag_test.add(connection_to(source))
+    dag_test.call(inside.run_sql, conn_id, "CREATE TABLE first (x int)")
+    with duckdb.connect(source.parts.database):
+        running = dag_test.process.submit(inside.run_sql, conn_id, "CREATE TABLE second (x int)")
+        assert not wait([running], 1).done
+    running.result(60)
+    assert source.tables() == {"source", "first", "second"}
 
 
 @pytest.mark.parametrize("has_sqlalchemy_url", [True, False])
@@ -175,7 +211,7 @@ def test_any_other_adbc_driver_is_a_source_only(dag_test, lite, duck):
 
 def test_no_password_is_shown_or_stored(scheduler, postgresql_server):
     db, connection = with_login("postgresql", postgresql_server)
-    done = scheduler.run("fit_transform", USUAL | {"conn_id": scheduler.add(connection)})
+    done = scheduler.run("traced", USUAL | {"conn_id": scheduler.add(connection)})
     assert done.result()["rows_written"] == 200
     assert not leaks(done, scheduler.asset_events(done.run_id), scheduler.lineage(done.run_id), db.snapshot())
 

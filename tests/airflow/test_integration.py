@@ -19,7 +19,7 @@ def names(datasets):
 def test_a_job_announces_its_table_with_column_lineage(scheduler, pg, duck):
     pg.put("source", oracle.table(n_features=3).assign(label="a"))
     mart = scheduler.add(connection_to(duck))
-    outcome = scheduler.run("fit_transform", scheduler.conf(pg, destination_conn_id=mart, keep_columns="label"))
+    outcome = scheduler.run("traced", scheduler.conf(pg, destination_conn_id=mart, keep_columns="label"))
     result = outcome.result()
     assert "Features, chosen automatically" in outcome.log
 
@@ -49,8 +49,7 @@ def test_a_query_gives_its_tables_and_the_users_own_outlet_gets_the_counts(sched
 
 
 def test_the_checkout_works_as_airflow_home(new_airflow, tmp_path):
-    for folder in ("dags", "plugins"):
-        shutil.copytree(CHECKOUT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(CHECKOUT / "plugins", tmp_path / "plugins", ignore=shutil.ignore_patterns("__pycache__"))
     airflow = new_airflow(tmp_path, env={"AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"})
     del airflow.env["AIRFLOW__CORE__DAGS_FOLDER"]
 

@@ -1,11 +1,16 @@
 """Retries, clears, backfills and cancellation."""
 
+import html
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pandas as pd
+import psycopg
 import pytest
+from markdown_it import MarkdownIt
 
+from tests.airflow import inside
 from tests.airflow.runners import USUAL, connection_to
 from tests.support import oracle
 from tests.support.servers import wait_until
@@ -42,7 +47,8 @@ def test_a_cleared_task_fits_again_even_if_its_first_new_try_fails(scheduler, so
     assert first.result()["rows_read"] == 200
     for rows, tries in [(150, 2), (100, 4)]:
         source.execute(f"DELETE FROM source WHERE id >= {rows}")
-        again = scheduler.clear("retried", first.run_id)
+        scheduler.clear("retried", first.run_id)
+        again = scheduler.outcome("retried", first.run_id)
         assert (again.result()["rows_read"], again.task().tries) == (rows, tries)
     assert versions(source) == [1, 2, 3]
 
@@ -58,11 +64,11 @@ def test_a_run_made_again_under_its_old_id_is_no_retry(scheduler, source):
 
 def test_a_backfill_in_reverse_never_moves_the_current_version_back(scheduler, pg):
     pg.put("source", oracle.table(72).assign(ts=pd.date_range("2024-01-01", periods=72, freq="h")))
-    scheduler.airflow.unpause("daily")
-    days = {"from_date": "2024-01-01T00:00Z", "to_date": "2024-01-03T00:00Z"}
-    how = {"run_backwards": True, "max_active_runs": 1, "dag_run_conf": scheduler.conf(pg, time_column="ts")}
-    scheduler.api("POST", "backfills", {"dag_id": "daily", **days, **how})
-    results = [scheduler.outcome("daily", run_id).result() for run_id in scheduler.runs("daily")]
+    days = datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 1, 3, tzinfo=UTC)
+    conf = scheduler.conf(pg, time_column="ts")
+    results = [
+        each.result() for each in scheduler.backfill("daily", *days, conf, run_backwards=True, max_active_runs=1)
+    ]
     by_day = {result["window_start"][:10]: (result["model_version"], result["promoted"]) for result in results}
     assert by_day == {"2024-01-03": (1, True), "2024-01-02": (2, False), "2024-01-01": (3, False)}
     assert pg.value("SELECT current_version FROM pca_models") == 1
@@ -121,3 +127,42 @@ def test_mapped_tasks_each_write_their_own_model(scheduler, source):
     ]
     events = scheduler.asset_events(outcome.run_id)
     assert sorted(event["uri"] for event in events) == ["x-pca://mapped/a_scores", "x-pca://mapped/b_scores"]
+
+
+def test_a_retry_in_a_later_iteration_of_a_loop_does_its_work(scheduler, source):
+    run_id = scheduler.airflow.trigger("looped", scheduler.conf(source))
+    assert scheduler.airflow.wait_for_run("looped", run_id) == "success"
+    assert "Crashed on purpose" in scheduler.log("looped", run_id)
+    assert versions(source) == [1, 2]
+
+
+def test_a_task_marked_failed_between_heartbeats_commits_nothing(scheduler, pg):
+    pg.put("rows", oracle.table())
+    pg.execute("CREATE VIEW source AS SELECT r.* FROM rows r, (SELECT pg_advisory_xact_lock_shared(7) OFFSET 0) gate")
+    with psycopg.connect(pg.url) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(7)")
+        run_id = scheduler.airflow.trigger("deaf", scheduler.conf(pg))
+        scheduler.wait_until(lambda: pg.value(SLEEPERS.replace("PgSleep", "advisory")), "the query to start")
+        scheduler.api("PATCH", f"dags/deaf/dagRuns/{run_id}/taskInstances/job", {"new_state": "failed"})
+    wait_until(lambda: "The job was cancelled" in scheduler.log("deaf", run_id), "the task to end")
+    assert pg.tables() == {"rows", "source"}
+
+
+def test_an_approval_that_nobody_answers_promotes_nothing(scheduler, source):
+    source.run("fit")
+    outcome = scheduler.run("unanswered", scheduler.conf(source))
+    assert (outcome.state, outcome.task("promote").state) == ("success", "skipped")
+    assert outcome.result("approve")["model_version"] is None
+    assert source.value("SELECT current_version FROM pca_models") == 1
+
+
+def test_a_version_that_a_gate_held_back_is_not_offered(dag_test, source):
+    source.run("fit")
+    source.run("promote", model_version=1, pin=True)
+    outcome = dag_test.run("unanswered", dag_test.conf(source))
+    assert [outcome.task(name).state for name in ("job", "approve", "promote")] == ["success", "skipped", "skipped"]
+
+
+def test_names_from_the_data_stay_text_in_an_approval(dag_test):
+    name = "_a_ oil_temp *b* [c](http://d) <b>e</b> `f` ![g](h) &amp; \\"
+    assert MarkdownIt().renderInline(dag_test.call(inside.escaped, name)) == html.escape(name)

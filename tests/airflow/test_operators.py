@@ -4,10 +4,10 @@ import inspect
 import json
 import subprocess
 import sys
-from datetime import UTC, datetime
+import textwrap
+from urllib.parse import quote
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import datasets
 
@@ -26,13 +26,6 @@ JOBS = {
     "PCAPromoteOperator": "promote",
     "PCAReconstructOperator": "reconstruct",
 }
-TENTH = datetime(2024, 1, 10, tzinfo=UTC)
-
-
-@pytest.fixture
-def hourly(duck):
-    duck.put("source", oracle.table(24 * 12).assign(ts=pd.date_range("2024-01-01", periods=24 * 12, freq="h")))
-    return duck
 
 
 @pytest.mark.parametrize(("operator", "job"), JOBS.items())
@@ -62,6 +55,7 @@ def test_an_operator_can_be_subclassed(dag_test):
 def test_a_dag_parse_imports_nothing_heavy(new_airflow, tmp_path):
     script = """
 import sys
+import textwrap
 from airflow.sdk import DAG, BaseOperator
 with DAG("any_other"):
     BaseOperator(task_id="t")
@@ -126,6 +120,7 @@ def test_the_report_pointer_names_the_registry_and_the_scores(dag_test, source, 
         "model_version": 1,
         "destination_schema": "main",
         "destination_table": "scores",
+        "path": f"/dags/fit_transform/runs/{quote(outcome.run_id)}/tasks/job/plugin/pca-report?try_number=1",
     }
 
 
@@ -159,41 +154,25 @@ def test_a_sql_file_is_rendered_and_its_parameters_bound(dag_test, source):
     assert source.query("SELECT min(id), max(id) FROM scores") == [(20, 69)]
 
 
-def test_time_column_alone_reads_the_data_interval(dag_test, hourly):
-    dag_test.run("daily", dag_test.conf(hourly, time_column="ts", lookback="6h"), TENTH).result()
-    assert hourly.query("SELECT min(ts), max(ts) FROM scores") == [(datetime(2024, 1, 8, 18), datetime(2024, 1, 9, 23))]
+def test_a_copied_version_scores_identically(dag_test, source, lite):
+    lite.put("source", oracle.table())
+    source.run("fit_transform", n_components=2)
+    source.run("fit", n_components=3)
+    conf = dag_test.conf(source, destination_conn_id=dag_test.add(connection_to(lite)), model_version=1)
+    copied = dag_test.run("import_model", conf).result()
+    assert (copied["model_version"], copied["n_components"], copied["promoted"]) == (1, 2, True)
+    lite.run("transform")
+    scores = "SELECT id, pc_1, pc_2, hotelling_t2, spe FROM scores ORDER BY id"
+    assert lite.query(scores) == source.query(scores)
+    assert "copied onto itself" in dag_test.run("import_model", dag_test.conf(source)).log
 
 
-def test_given_bounds_win_over_the_data_interval(dag_test, hourly):
-    conf = dag_test.conf(hourly, time_column="ts", window_start="2024-01-02", window_end="2024-01-04")
-    assert dag_test.run("daily", conf, TENTH).result()["rows_read"] == 48
-    outcome = dag_test.run("daily", conf | {"window_end": None}, TENTH)
-    assert outcome.state == "failed"
-    assert "Give both window_start and window_end" in outcome.log
-
-
-@pytest.mark.parametrize(
-    ("dag_id", "logical_date", "lookback", "cause"),
-    [
-        ("no_interval", TENTH, None, "data interval is empty"),
-        ("fit", None, None, "has no data interval"),
-        ("fit_transform", TENTH, "2 days", "data interval is empty"),
-    ],
-)
-def test_a_run_without_an_interval_names_the_fix(dag_test, hourly, dag_id, logical_date, lookback, cause):
-    outcome = dag_test.run(dag_id, dag_test.conf(hourly, time_column="ts", lookback=lookback), logical_date)
-    assert outcome.state == "failed"
-    assert cause in outcome.log
-    assert "CronDataIntervalTimetable" in outcome.log
-    assert hourly.tables() == {"source"}
-
-
-def test_a_fit_with_lookback_needs_only_the_runs_time(dag_test, hourly):
-    conf = dag_test.conf(hourly, time_column="ts", lookback="3 days")
-    result = dag_test.run("no_interval", conf, TENTH).result()
-    assert (result["window_start"][:10], result["window_end"][:10], result["rows_read"]) == (
-        "2024-01-07",
-        "2024-01-10",
-        72,
+def test_a_users_error_ends_the_log_in_short_lines_and_reaches_xcom(dag_test, source):
+    outcome = dag_test.run("fit", dag_test.conf(source, source_table="sauce"))
+    message = outcome.task().xcom["pca_error"]["message"]
+    assert message.endswith("Did you mean 'source'?")
+    before_the_traceback = outcome.log.partition("::group::Traceback")[0]
+    assert all(
+        line in before_the_traceback
+        for line in textwrap.wrap(message, 80, break_long_words=False, break_on_hyphens=False)
     )
-    assert dag_test.run("fit", conf | {"lookback": "5000 weeks"}).result()["rows_read"] == 24 * 12

@@ -3,9 +3,13 @@
 import json
 import os
 import re
+import select
 import signal
+import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +17,10 @@ import duckdb
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import expect
 
-from demo import CHECKOUT
+from demo import CHECKOUT, warehouse
+from tests.airflow.runners import connection_to
 from tests.report.reading import Page, chromium
 from tests.support.servers import free_port, wait_until
 
@@ -36,14 +42,25 @@ class Choosy(SimpleAuthManager):
 """
 DAG = """
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG
+from airflow.sdk import DAG, task_group
 
 from pca_airflow.operators import PCAFitOperator
+
+
+class Ours(PCAFitOperator):
+    pass
+
 
 with DAG("mapped", schedule=None, is_paused_upon_creation=False):
     EmptyOperator(task_id="other")
     fit = PCAFitOperator.partial(task_id="fit", conn_id="stored", source_table="synthetic_roasts", group_by="style")
     fit.expand(model_name=["first", "second"])
+
+    @task_group
+    def again():
+        Ours(task_id="fit", conn_id="stored", source_table="synthetic_roasts", model_name="pass_{{ ti.region_index }}")
+
+    again.loop(max_iterations=2)
 """
 
 
@@ -58,12 +75,12 @@ class UI:
     def api(self, method, path, **body):
         return self.http.request(method, f"/api/v2/{path}", json=body or None).raise_for_status().json()
 
-    def wait_for_success(self, dag_id, run_id):
+    def wait_for(self, dag_id, run_id, expected="success"):
         def state():
             return self.api("GET", f"dags/{dag_id}/dagRuns/{run_id}")["state"]
 
         wait_until(lambda: state() in ("success", "failed"), f"{dag_id} to end", PATIENCE)
-        assert state() == "success"
+        assert state() == expected
 
     def report(self, dag_id="mapped", **query):
         query = {"run_id": "run", "task_id": "fit", "map_index": 0} | query
@@ -91,8 +108,9 @@ def configure(home):
 
 
 @pytest.fixture(scope="module")
-def ui(tmp_path_factory):
+def ui(tmp_path_factory, new_airflow):
     state = tmp_path_factory.mktemp("ui")
+    new_airflow(state / "airflow-ui")
     configure(state / "airflow-ui")
     command, log = [sys.executable, "-m", "demo.ui", "--state", state, "--port", str(free_port())], state / "output"
     with (
@@ -117,7 +135,7 @@ def mapped(ui):
     ui.api("POST", "connections", connection_id="stored", conn_type="duckdb", host=str(ui.state / "warehouse.duckdb"))
     wait_until(lambda: ui.http.get("/api/v2/dags/mapped").is_success, "the mapped DAG to be parsed", PATIENCE)
     ui.api("POST", "dags/mapped/dagRuns", dag_run_id="run", logical_date=None)
-    ui.wait_for_success("mapped", "run")
+    ui.wait_for("mapped", "run")
     assert ui.report_once_free().is_success
 
 
@@ -135,31 +153,40 @@ def tab(ui):
         yield tab
 
 
-def test_the_plugin_names_every_operator_and_loads_no_route_or_maths(tmp_path):
+def test_the_plugin_knows_every_operator_and_loads_no_route_or_maths(tmp_path):
     probe = """
 import sys
-from pca_airflow.plugin import OPERATORS
+from pca_airflow.plugin import OUR_FIELD
 assert not {"pca_airflow.tab", "pca_ops.report", "pyarrow"} & sys.modules.keys()
 from pca_airflow import operators
-assert {kind.__name__ for kind in operators.PCAOperator.__subclasses__()} == set(OPERATORS)
+assert all(OUR_FIELD in kind.template_fields for kind in operators.PCAOperator.__subclasses__())
 """
     env = os.environ | {"AIRFLOW_HOME": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", probe], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-def test_from_the_trigger_form_to_the_charts(ui, tab):
+def submit_form(ui, tab, expected="success", **fields):
+    """Fill in the form, wait for its run, and open its task."""
     tab.goto(ui.address)
     tab.get_by_test_id("trigger-dag-button").click()
-    tab.fill("[name=element_n_components]", "4")
-    tab.keyboard.press("Tab")
+    for name, value in fields.items():
+        if name == "n_components":
+            tab.get_by_role("button", name="Model").click()
+        tab.fill(f"[name=element_{name}]", value)
+        tab.keyboard.press("Tab")
     tab.get_by_test_id("trigger-dag-submit").click()
     tab.wait_for_url("**/runs/**")
-    (run,) = ui.api("GET", "dags/pca_on_demand/dagRuns")["dag_runs"]
-    ui.wait_for_success("pca_on_demand", run["dag_run_id"])
-    ui.report_once_free("pca_on_demand", run_id=run["dag_run_id"], task_id="fit_and_score", map_index=-1)
+    run_id = ui.api("GET", "dags/pca_on_demand/dagRuns?order_by=-run_after")["dag_runs"][0]["dag_run_id"]
+    ui.wait_for("pca_on_demand", run_id, expected)
+    tab.get_by_test_id(f"grid-{run_id}-fit_and_score").click()
 
-    tab.get_by_test_id(f"grid-{run['dag_run_id']}-fit_and_score").click()
+
+def test_from_the_trigger_form_to_the_charts(ui, tab, pg):
+    warehouse.create_in_postgres(pg.url)
+    ui.api("POST", "connections", connection_id="on_postgres", **connection_to(pg))
+    submit_form(ui, tab, conn_id="on_postgres", n_components="4")
+    assert pg.value("SELECT count(top_feature_1) FROM on_demand_synthetic_roasts") > 0
     tab.get_by_role("link", name="PCA report").click()
     frame = tab.frame_locator("iframe")
     assert frame.locator(".lead").inner_text().startswith("4 components keep")
@@ -172,6 +199,57 @@ def test_from_the_trigger_form_to_the_charts(ui, tab):
     frame.locator("html[data-theme=light]").wait_for()
     tab.evaluate("document.documentElement.classList.replace('light', 'dark')")
     frame.locator("html[data-theme=dark]").wait_for()
+
+
+def test_a_mistake_in_the_form_shows_as_its_message_and_fix(ui, tab):
+    submit_form(ui, tab, "failed", source_table="synthetic_toasts")
+    fix = tab.get_by_text("'synthetic_roasts'?").first
+    expect(fix).to_be_in_viewport(ratio=1, timeout=90_000)
+    expect(tab.get_by_text("task_runner.py").last).not_to_be_visible()
+    tab.get_by_role("link", name="PCA report").click()
+    shown = tab.frame_locator("iframe").locator("main").inner_text()
+    assert shown.startswith("This task failed. source_table: there is no table or view 'synthetic_toasts'")
+    assert shown.endswith("Did you mean 'synthetic_roasts'?")
+
+
+def test_each_iteration_of_a_loop_has_its_own_report_and_a_subclass_has_the_tab(ui, mapped, tab):
+    found = ui.api("GET", "dags/mapped/dagRuns/run/taskInstances?task_id=again.fit")["task_instances"]
+    assert len(found) == 2
+    for ti in found:
+        iteration = f"region_id={ti['region_id']}&region_index={ti['region_index']}"
+        tab.goto(str(ui.http.base_url.join(f"/dags/mapped/runs/run/tasks/again.fit?{iteration}")))
+        tab.get_by_role("link", name="PCA report").click()
+        assert tab.frame_locator("iframe").locator("h1").inner_text() == f"pass_{ti['region_index']}"
+    assert "several iterations" in ui.report(task_id="again.fit", map_index=-1).text
+
+
+def test_an_edited_xcom_changes_nothing_that_the_tab_opens_or_shows(ui, mapped, tmp_path):
+    page, entries = ui.report_once_free().text, "dags/mapped/dagRuns/run/taskInstances/{}/xcomEntries"
+    pointer = ui.api("GET", f"{entries.format('fit')}/pca_report?map_index=0")["value"]
+    assert ui.http.get(pointer["path"]).is_success and "/tasks/fit/mapped/0/plugin/pca-report" in pointer["path"]
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        place = {"conn_type": "postgres", "host": "127.0.0.1", "port": other.getsockname()[1]}
+        ui.api("POST", "connections", connection_id="private", **place)
+        edits = [{"model_name": "second"}, {"conn_id": "private"}, {"hook_params": {"database": str(tmp_path / "db")}}]
+        for edit in edits:
+            ui.api("PATCH", f"{entries.format('fit')}/pca_report", value=pointer | edit, map_index=0)
+            assert ui.report_once_free().text == page
+        ui.api("POST", entries.format("other"), key="pca_report", value=pointer)
+        assert ui.report(task_id="other", map_index=-1).status_code == 404
+        assert not select.select([other], [], [], 0)[0]
+
+
+def test_a_run_keeps_its_report_once_airflow_drops_its_rendered_fields(ui):
+    for run_id in ("older", "newer"):
+        conf = {"source_table": "synthetic_customers", "destination_table": run_id}
+        ui.api("POST", "dags/pca_on_demand/dagRuns", dag_run_id=run_id, logical_date=None, conf=conf)
+    for run_id in ("older", "newer"):
+        ui.wait_for("pca_on_demand", run_id)
+    with closing(sqlite3.connect(ui.state / "airflow-ui" / "airflow.db", timeout=60)) as metadata, metadata:
+        older = "SELECT id FROM task_instance WHERE run_id = 'older'"
+        assert metadata.execute(f"DELETE FROM rtif_v2 WHERE task_instance_id IN ({older})").rowcount == 1
+    page = ui.report_once_free("pca_on_demand", run_id="older", task_id="fit_and_score", map_index=-1)
+    assert "<h1>on_demand.older</h1>" in page.text
 
 
 def test_a_mapped_task_has_its_own_report_with_a_choice_of_groups(ui, mapped, tab):

@@ -3,9 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
 
-from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
+import pendulum
+from airflow.providers.openlineage.utils.selective_enable import enable_lineage
+from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, task_group
 
 from pca_airflow import operators as ops
+from pca_airflow.approval import PCAApprovalOperator
 
 JANUARY = {"start_date": datetime(2024, 1, 1, tzinfo=UTC), "end_date": datetime(2024, 1, 31, tzinfo=UTC)}
 DAILY = CronDataIntervalTimetable("0 0 * * *", timezone="UTC")
@@ -21,7 +24,7 @@ def crash(key):
 
 def from_conf(operator, **fixed):
     templates = {name: f"{{{{ dag_run.conf.get('{name}') }}}}" for name in operator.template_fields}
-    return operator(task_id="job", **templates | fixed)
+    return operator(**{"task_id": "job"} | templates | fixed)
 
 
 for operator in ops.PCAOperator.__subclasses__():
@@ -47,14 +50,62 @@ with DAG("timed"):
 with DAG("daily", schedule=DAILY, **JANUARY):
     from_conf(ops.PCAFitTransformOperator)
 
-with DAG("no_interval", schedule="@daily", **JANUARY):
+with DAG("daily_fit", schedule="@daily", **JANUARY):
     from_conf(ops.PCAFitOperator)
+
+# Chicago's clocks went forward on 10 March 2024.
+MARCH = {
+    name: pendulum.datetime(2024, 3, day, tz="America/Chicago") for name, day in [("start_date", 1), ("end_date", 20)]
+}
+for dag_id, schedule, dates in [
+    ("in_the_dags_zone", "@daily", MARCH),
+    ("in_the_timetables_zone", CronDataIntervalTimetable("0 0 * * *", timezone="America/Chicago"), JANUARY),
+    ("in_tokyo", "0 0 * * *", {"start_date": pendulum.datetime(2024, 1, 1, tz="Asia/Tokyo")}),
+]:
+    with DAG(dag_id, schedule=schedule, **dates):
+        from_conf(ops.PCAFitTransformOperator)
+
+with DAG("by_timedelta", schedule=timedelta(days=1), start_date=JANUARY["start_date"]):
+    ops.PCAFitOperator(task_id="job", conn_id="recent", source_table="source", time_column="ts", model_name="m")
+
+with DAG("looped"):
+
+    @task_group
+    def again():
+        def crash_second_iteration(context):
+            if (context["ti"].region_index, context["ti"].try_number) == (1, 1):
+                raise ConnectionError("Crashed on purpose")
+
+        from_conf(ops.PCAFitOperator, retries=1, retry_delay=timedelta(0), pre_execute=crash_second_iteration)
+
+    again.loop(max_iterations=2)
+
+
+class Deaf(ops.PCAFitTransformOperator):
+    """As a task is until its next heartbeat."""
+
+    def on_kill(self):
+        pass
+
+
+with DAG("deaf"):
+    from_conf(Deaf)
+
+with DAG("unanswered"):
+    (
+        from_conf(ops.PCAFitOperator, promote=False)
+        >> PCAApprovalOperator(task_id="approve", fit_task_id="job", response_timeout=timedelta(seconds=1))
+        >> from_conf(ops.PCAPromoteOperator, task_id="promote", model_version=1)
+    )
+
+with enable_lineage(DAG("traced")):
+    enable_lineage(from_conf(ops.PCAFitTransformOperator))
 
 with DAG("native", render_template_as_native_obj=True):
     from_conf(ops.PCAFitTransformOperator)
 
-with DAG("sql_file"):
-    from_conf(ops.PCAFitTransformOperator, sql="sql/rows.sql", outlets=[Asset("own_name")])
+with enable_lineage(DAG("sql_file")):
+    enable_lineage(from_conf(ops.PCAFitTransformOperator, sql="sql/rows.sql", outlets=[Asset("own_name")]))
 
 with DAG("mapped", default_args={"conn_id": "mapped", "n_components": 2}):
     ops.PCAFitTransformOperator.partial(task_id="job", source_table="source").expand_kwargs(
