@@ -37,7 +37,11 @@ def parsed():
 
 
 def dag_test(dag_id, conf, logical_date):
-    run = _bag().dags[dag_id].test(run_conf=conf, logical_date=logical_date)
+    dag = _bag().dags[dag_id]
+    defaults = [(param, param.value) for param in map(dag.params.get_param, dag.params)]
+    run = dag.test(run_conf=conf, logical_date=logical_date)
+    for param, value in defaults:  # a run overwrites them, and the DAG is parsed only once here
+        param.value = value
     tasks = {}
     for ti in run.get_task_instances():
         xcom = {key: ti.xcom_pull(ti.task_id, key=key, map_indexes=ti.map_index) for key in XCOM_KEYS}
