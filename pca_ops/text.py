@@ -14,7 +14,7 @@ _ADVICE = {
         "It has a decimal comma or thousands marks: give read_csv its decimal_separator or thousands, or REPLACE "
         "them in sql."
     ),
-    r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$|^-?(?i:inf|nan)$": "Cast the column to a number in sql.",
+    r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$": "To use it, name it in feature_columns.",
     r"\d": "Correct the value, or strip what is not a plain digit, such as a unit or a currency, in sql.",
     "": "If it marks a missing value, give read_csv its nullstr or use NULLIF in sql; if it is a unit, remove its row.",
 }

@@ -108,6 +108,10 @@ def test_a_file_that_would_be_misread_gets_the_cause_in_a_fit_and_in_scoring(job
     assert "scores" not in job.db.tables() and job.db.value("SELECT count(*) FROM pca_model_versions") == 1
 
 
+def test_nan_is_a_missing_value(job):
+    assert job("fit", with_column(x1=FRAME["x1"].astype(str).where(FRAME["id"] != 3, "NaN"))).rows_skipped == 1
+
+
 def test_a_file_with_no_header_loses_no_row(job):
     with pytest.raises(UserError, match="the file has no header"):
         job("fit", FRAME.drop(columns="id").to_csv(index=False, header=False), ", header = true")

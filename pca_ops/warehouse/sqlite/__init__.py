@@ -31,7 +31,7 @@ VALUES_PER_READER = 1_000_000  # fewer aren't worth another process
 VALUES_PER_INSERT = 2000
 
 _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-_NUMBER = re.compile(r"\s*[-+]?((?!0\d)\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")  # 00123 is a code
+_NUMBER = re.compile(r"\s*[-+]?(((?!0\d)\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|NaN|nan|[Ii]nf)\s*")  # 00123 is a code
 # In the order of SQLite's affinity rules. Dates and the rest are text until their values say otherwise.
 _AFFINITIES = {
     "^BOOL": Kind.BOOLEAN,
