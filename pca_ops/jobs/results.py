@@ -78,7 +78,7 @@ class ResultsTable:
             if new:
                 new.store(session)
                 new.settle(session)
-        inputs = [column.name for column in self._plan.selection.numbers] + list(self._plan.inputs.categories)
+        inputs = list(model.layout.columns)
         session.run.lineage = {c.name: [c.name] for c in target.carried} | {c.name: inputs for c in target.computed}
         return {
             "destination_schema": self.name.schema,
@@ -109,7 +109,7 @@ class ResultsTable:
                 for (name, length), source in zip(layout.numbers.items(), numbers, strict=True)
             ]
             return [*rebuilt, *(Column(name, Kind.TEXT) for name in layout.levels)]
-        scores = [Column(f"pc_{i + 1}", Kind.FLOAT, 8) for i in range(n_components)]
+        scores = [Column(name, Kind.FLOAT, 8) for name in layout.score_names(n_components)]
         if self._scores.scores_as == "array":
             scores = [db.array_like("scores", n_components, next((c for c in numbers if c.kind is Kind.ARRAY), None))]
         return [
