@@ -14,7 +14,7 @@ MAX_TAIL = 2.2  # the reach of the 10% tail in interquartile ranges: 0.95 for a 
 FAR_DEVIATIONS = 5.0
 FAR_RATIO = 4.0  # of an SPE to nearly all the others
 FEW = 0.005  # of the rows: if they are sound after all, the rate of false alarms rises by no more
-ROWS_FOR_SCALE = 2000
+ROWS_FOR_SCALE = 500
 
 
 def faults(z: Floats, ratios: Floats, coefficient: Floats, is_level: Bools) -> Bools:

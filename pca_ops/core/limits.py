@@ -9,6 +9,7 @@ from pca_ops.core import Floats, Ints, divide
 
 ROWS_ABOVE = 20  # a limit with this many values above it is read off them; with fewer, off their tail's shape
 PRIOR_SHAPE, PRIOR_SPREAD = 0.2, 0.3  # of that tail; 0 is a Gaussian's squared distance
+LEAST_PART = 0.1  # of alpha, for each statistic
 ROUNDING = 1e-9  # keeps a row that ties with the limit below it
 
 
@@ -50,17 +51,15 @@ def fresh_factors(n: Floats, k: Ints) -> Floats:
     return (n + 1) / n * np.array([np.ones(len(n)), ((n - 1) / np.maximum(n - 1 - k, 1)) ** 2])
 
 
-def joint_limits(statistics: Floats, alpha: float) -> Floats:
-    """A limit for each row of `statistics`, such that a share `alpha` of the columns exceeds at least one.
+def joint_limits(ratios: Floats, alpha: float) -> Floats:
+    """A limit for each row of `ratios`, such that a share `alpha` of the columns exceeds at least one.
 
-    With heavy tails, the same columns tend to exceed several, and each limit can then take more of `alpha`.
+    The rows are statistics over their formulas' limits. One limit serves all, so that what the formulas detect at
+    this rate is still detected; but a statistic that would hardly ever reach it gets a lower one.
     """
-    n = statistics.shape[1]
-    top = min(max(ROWS_ABOVE, int(alpha * n / len(statistics))), n // 4)
-    ordered = np.sort(statistics, axis=1)[:, ::-1]
-    either = np.count_nonzero((statistics > ordered[:, top, None]).any(axis=0))
-    rate = alpha * top / max(either, top)
-    return np.array([_exceeded_by(falling, rate) for falling in ordered]) * (1 + ROUNDING)
+    common = _exceeded_by(np.sort(ratios.max(axis=0))[::-1], alpha * (1 - LEAST_PART * (len(ratios) - 1) / 2))
+    own = [_exceeded_by(np.sort(each)[::-1], alpha * LEAST_PART) for each in ratios]
+    return np.minimum(common, own) * (1 + ROUNDING)
 
 
 def _exceeded_by(falling: Floats, rate: float) -> float:

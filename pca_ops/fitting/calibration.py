@@ -64,6 +64,7 @@ def calibrate(
     groups = _groups(model, studied)
     outside = _groups(unseen_by, studied) if unseen_by else {}
     keys, fresh, own, ratios, envelopes, swayed = [], [], [], [], {}, set()
+    formulas, fitted_limits = _formulas(c), _fitted_formulas(c, settings)
     for key, rows in groups.items():
         g, is_level = model.group_index[key], model.layout.is_level
         series = rows.z[:, :: max(1, len(rows.used) // 2000)]
@@ -72,11 +73,11 @@ def calibrate(
             statistics = outside[key].statistics
             formula = _formulas(unseen_by.components)[:, unseen_by.group_index[key], None]
         else:
-            statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), _formulas(c)[:, g, None]
+            statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), formulas[:, g, None]
         sound = _sound(rows, np.abs(divide(statistics, formula)), c.coefficient[g], is_level)
         keys.append(key)
         fresh.append(divide(statistics[:, sound], formula))
-        own.append(divide(rows.statistics[:, sound], _fitted_formulas(c, settings)[:, g, None]))
+        own.append(divide(rows.statistics[:, sound], fitted_limits[:, g, None]))
         ratios.append(_how_much_further(statistics[:, sound], rows.statistics[:, sound], c, g))
         swayed |= _swayed(rows, c, g)
         if is_dependent or held_out.are_dependent(rows.missing[rows.missing.any(axis=1)].astype(float)) or earlier:
@@ -89,11 +90,11 @@ def calibrate(
         evidence = Evidence(keys, codes, np.hstack(fresh), np.array(ratios), envelopes)
 
     all_evidence = [*earlier, *filter(None, [evidence])]
-    fresh_limits, fitted_limits = np.array([c.t2_limit, c.spe_limit]), _fitted_formulas(c, settings)
+    fresh_limits = np.array([c.t2_limit, c.spe_limit])
     counts = np.zeros(len(c.n_rows), np.int64)
     if settings.limits == "empirical":
         found = [(_places(model, e.keys)[e.codes], e.ratios) for e in all_evidence]
-        fresh_limits, counts = _corrected(_formulas(c), found, settings.alpha)
+        fresh_limits, counts = _corrected(formulas, found, settings.alpha)
         if evidence and not earlier:
             fitted_limits, _ = _corrected(fitted_limits, [(found[0][0], np.hstack(own))], settings.alpha)
     is_small = c.n_rows < max(SMALL_FIT_ROWS, ROWS_PER_FEATURE * c.mean.shape[1])

@@ -20,7 +20,7 @@ log = logging.getLogger("pca_ops")
 
 Fold = Callable[[Callable[[Chunk], Summary]], Summary]  # applies a step to every chunk, and merges the results
 
-SAMPLE_BYTES = 24 << 20
+SAMPLE_BYTES = 16 << 20
 MIN_SAMPLE_ROWS, SAMPLE_ROWS = 500, 12_000
 FLAGGED_ROWS = 50  # that the sample should hold, so that the rate is right to a seventh
 GROUPS_FACTOR = 3

@@ -75,11 +75,15 @@ class Sampler:
     def __call__(self, chunk: Chunk, values: Values) -> Sample:
         names = dict.fromkeys(filter(None, [self.time_column, *self.keys]))
         places = [word for name in names for word in _words(chunk.columns[name])]
-        # Some numbers too, as a fit takes its keys on trust, and may have none.
-        some = chunk.numbers[:: -(-len(chunk.numbers) // (2 if self.keys else 16)) or 1]
+        # A number too, as a fit takes its keys on trust; and more if it has none.
+        some = chunk.numbers[:: -(-len(chunk.numbers) // (1 if self.keys else 16)) or 1].astype(float)
+        some[np.isnan(some)] = 0  # NaN has many spellings
         hashes = np.zeros(len(chunk), np.uint64)
-        for word in [*places, *np.nan_to_num(some.astype(float)).view(np.int64)]:
-            hashes = _mixed(hashes ^ word.view(np.uint64))
+        for word in [*places, *some.view(np.int64)]:
+            hashes += word.view(np.uint64)
+            hashes *= np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(32)
+        hashes = _mixed(hashes)
         if not self.keys:
             places.append(as_read := int(hashes[0] >> np.uint64(2)) + np.arange(len(chunk)))
             hashes = _told_apart(hashes, as_read)
