@@ -1,10 +1,11 @@
 """The job that draws a model version as one page."""
 
+from functools import partial
+
 from pca_ops import report
-from pca_ops.jobs import files
+from pca_ops.jobs import causes, files
 from pca_ops.jobs.session import Session, job
-from pca_ops.registry import models
-from pca_ops.report.facts import gather
+from pca_ops.report.gathering import gather
 from pca_ops.spec import ReportSpec
 
 
@@ -12,8 +13,7 @@ from pca_ops.spec import ReportSpec
 def render_report(session: Session, spec: ReportSpec) -> str:
     """A model version as one self-contained HTML page, which is also written to `output` if that is given."""
     session.run.progress("Reading", 0, None)  # tells a caller with a deadline that the database has answered
-    model = models.load(session.registry, spec.model_name, spec.model_version)
-    facts = gather(session.registry, model, spec.destination_table, spec.color_by, spec.group_key)
+    facts = gather(session.registry, spec, partial(causes.explain, session))
     session.registry.db.close()  # a job may be waiting for the file
     page = report.page(facts, colour_was_asked=bool(spec.color_by))
     if spec.output:

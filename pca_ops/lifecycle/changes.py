@@ -26,15 +26,22 @@ def what_moved(new: Model, old: Model) -> list[str]:
         changes += _added_and_gone("Groups", new.group_keys, old.group_keys)
     if new.n_components != old.n_components:
         changes.append(f"The count of components goes from {old.n_components} to {new.n_components}.")
-    groups = [key for key in new.group_keys if key in old.group_index]
-    known = set(old.features)
-    features = [name for name in new.features if name in known and _units(new, name) == _units(old, name)]
-    if rescaled := known.intersection(new.features).difference(features):
+    if rescaled := set(old.features).intersection(new.features).difference(_comparable(new, old)):
         changes.append(f"Not compared, as their transforms differ: {listing(sorted(rescaled))}.")
-    if groups and features:
-        now, before = _Shared.of(new, groups, features), _Shared.of(old, groups, features)
-        changes += [*_means(now, before), *_spreads(now, before), *_components(now, before)]
+    if shared := in_common(new, old):
+        changes += [*_means(*shared), *_spreads(*shared), *_components(*shared)]
     return [size, *(changes or ["No mean, spread or component moved much."])]
+
+
+def in_common(new: Model, old: Model) -> tuple["Shared", "Shared"] | None:
+    """The new version's figures and the old one's, side by side."""
+    groups, features = [key for key in new.group_keys if key in old.group_index], _comparable(new, old)
+    return (Shared.of(new, groups, features), Shared.of(old, groups, features)) if groups and features else None
+
+
+def _comparable(new: Model, old: Model) -> list[str]:
+    known = set(old.features)
+    return [name for name in new.features if name in known and _units(new, name) == _units(old, name)]
 
 
 def _units(model: Model, feature: str) -> list[Any]:
@@ -44,7 +51,7 @@ def _units(model: Model, feature: str) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class _Shared:
+class Shared:
     """A version's figures for the groups and features that both versions have."""
 
     groups: Sequence[str]
@@ -54,7 +61,7 @@ class _Shared:
     loading: Floats
 
     @classmethod
-    def of(cls, model: Model, groups: Sequence[str], features: Sequence[str]) -> "_Shared":
+    def of(cls, model: Model, groups: Sequence[str], features: Sequence[str]) -> "Shared":
         c, place = model.components, {name: j for j, name in enumerate(model.features)}
         at = np.ix_([model.group_index[key] for key in groups], [place[name] for name in features])
         shown = [f"{units[0]}({name})" if (units := _units(model, name)) else name for name in features]
@@ -80,7 +87,7 @@ def _largest(sizes: Floats, above: float) -> list[tuple[int, int]]:
     return [(int(sizes[:, j].argmax()), int(j)) for j in columns if worst[j] > above]
 
 
-def _means(now: _Shared, before: _Shared) -> Iterator[str]:
+def _means(now: Shared, before: Shared) -> Iterator[str]:
     shift = divide(now.mean - before.mean, before.deviation)
     for g, j in _largest(np.abs(shift), MOVED_MEAN):
         yield (
@@ -89,7 +96,7 @@ def _means(now: _Shared, before: _Shared) -> Iterator[str]:
         )
 
 
-def _spreads(now: _Shared, before: _Shared) -> Iterator[str]:
+def _spreads(now: Shared, before: Shared) -> Iterator[str]:
     narrower, wider = np.minimum(now.deviation, before.deviation), np.maximum(now.deviation, before.deviation)
     for g, j in _largest(divide(wider - narrower, wider), 1 - 1 / MOVED_SPREAD):
         yield (
@@ -98,7 +105,7 @@ def _spreads(now: _Shared, before: _Shared) -> Iterator[str]:
         )
 
 
-def _components(now: _Shared, before: _Shared) -> Iterator[str]:
+def _components(now: Shared, before: Shared) -> Iterator[str]:
     width = min(now.loading.shape[2], before.loading.shape[2])
     ours, theirs = now.loading[:, :, :width], before.loading[:, :, :width]
     lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)

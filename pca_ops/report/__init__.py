@@ -1,18 +1,22 @@
 """A stored model as one HTML page, with no script and no outside request.
 
-`facts` reads the database, and nothing else here touches it.
+`gathering` reads the database into `facts`. The other modules turn facts into sentences, tables and `charts`,
+and the templates put those on the page.
 """
 
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pca_ops.report import model_charts, row_charts, words
+from pca_ops.report import changes, figures, groups, loadings, sentences, words
 from pca_ops.report.colours import colours
-from pca_ops.report.facts import Facts, checked_time
+from pca_ops.report.facts import Facts
+from pca_ops.report.records import checked_time
 
 
 def page(facts: Facts, *, colour_was_asked: bool = False) -> str:
+    from pca_ops.report import charts  # and with them matplotlib, which is slow to load
+
     return (
         _templates()
         .get_template("report.html")
@@ -20,17 +24,16 @@ def page(facts: Facts, *, colour_was_asked: bool = False) -> str:
             facts=facts,
             model=facts.model,
             scores=facts.scores,
-            colours=colours(facts.scores.points, asked=colour_was_asked),
-            model_charts=model_charts,
-            row_charts=row_charts,
-            words=words,
+            colours=colours(facts.scores, asked=colour_was_asked),
+            changes=facts.rival and changes.between(facts.model, facts.rival),
+            charts=charts,
         )
     )
 
 
-def notice(sentence: str) -> str:
-    """A page that says why there is no report."""
-    return _templates().get_template("notice.html").render(sentence=sentence)
+def notice(sentence: str, link: tuple[str, str] | None = None) -> str:
+    """A page that says why there is no report. `link` is a text and an address."""
+    return _templates().get_template("notice.html").render(sentence=sentence, link=link)
 
 
 @cache
@@ -38,7 +41,8 @@ def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for name in ("counted", "fixed", "moment", "percent", "shorten", "signed", "text"):
+    for name in ("counted", "duration", "fixed", "moment", "name", "number", "percent", "signed", "text"):
         templates.filters[name] = getattr(words, name)
     templates.filters |= {"whole": "{:,}".format, "checked_time": checked_time}
+    templates.globals |= {"figures": figures, "groups": groups, "loadings": loadings, "sentences": sentences}
     return templates

@@ -1,29 +1,34 @@
-"""What a scores table holds of one version: counts, a sample and the worst rows, each from one scan."""
+"""What a scores table holds of one version: counts, a sample, the worst rows and their course over time."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from pca_ops.model import Model
-from pca_ops.publish.target import ARRAY_SCORES, VERSION
-from pca_ops.registry.runs import Claim
+from pca_ops.publish.target import ARRAY_SCORES, RUN_ID, VERSION
+from pca_ops.registry.claims import Claim
+from pca_ops.report import timeline
 from pca_ops.steps.labels import Labels
 from pca_ops.warehouse.base import Warehouse
+from pca_ops.warehouse.epoch import EpochSeconds
 from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
 
 SAMPLE_ROWS = 2500
 WORST_ROWS = 20
+EPISODE_ROWS = 40
 MAX_KEPT = 8  # of the kept columns, how many are tried as the colour
 MAX_CAUSES = 3
 
 _STATISTICS = ("hotelling_t2", "spe", "is_outlier")
 _COMPUTED = re.compile(r"(pc|top_feature)_\d+|scores|hotelling_t2|spe|is_outlier|pca_(note|model_version|run_id)")
-_NO_COLOUR = {Kind.ARRAY, Kind.BINARY, Kind.UUID, *TEMPORAL}
+_NO_COLOUR = {Kind.ARRAY, Kind.BINARY}
+_CALENDAR = (-1e10, 1e10)  # 1653 to 2286, in seconds. Infinity and 9999-12-31 have no place on an axis.
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Count:
 class Row:
     key: tuple[Any, ...]
     group: str
+    version: int
     scores: tuple[float | None, ...]  # the first two
     t2: float
     spe: float
@@ -51,7 +57,10 @@ class Row:
 
 
 class ScoresTable:
-    def __init__(self, db: Warehouse, name: TableName, claim: Claim, model: Model, color_by: str | None) -> None:
+    def __init__(
+        self, db: Warehouse, name: TableName, claim: Claim, model: Model, color_by: str | None, run_ids: list[str]
+    ) -> None:
+        """Its rows are the version's; given `run_ids`, only those that these runs wrote."""
         self._db, self._model = db, model
         relation = db.describe_table(name)
         self._columns = relation.by_name
@@ -61,19 +70,21 @@ class ScoresTable:
         self._groups = [relation.column(column, "group_by").name for column in model.layout.group_by]
         identity = dict.fromkeys([*claim.key_columns, claim.time_column])
         self.keys = [column for column in identity if column in self._columns]
-        self._kept = [
-            column.name
-            for column in relation.columns
-            if column.name not in (*self.keys, *self._groups)
-            and column.kind not in _NO_COLOUR
-            and not _COMPUTED.fullmatch(column.name)
-        ][:MAX_KEPT]
+        times = [key for key in self.keys if key == claim.time_column or self._columns[key].kind in TEMPORAL]
+        self.time_column = claim.time_column if claim.time_column in times else next(iter(times), None)
+        names = model.layout.score_names(model.n_components)
+        taken = {*self.keys, *self._groups, *names, *(claim.computed_columns or ())}
+        kept = [c for c in relation.columns if c.name not in taken and not _COMPUTED.fullmatch(c.name)]
+        self.colourless = [column.name for column in kept if column.kind in _NO_COLOUR]
+        self._kept = [column.name for column in kept if column.kind not in _NO_COLOUR][:MAX_KEPT]
         if color_by:
             self._kept = [relation.column(color_by, "color_by").name]
         self._causes = self._present(f"top_feature_{i + 1}" for i in range(MAX_CAUSES))
         self._is_array = claim.content == ARRAY_SCORES
-        self._scores = ["scores"] if self._is_array else self._present(["pc_1", "pc_2"])
+        self._scores = ["scores"] if self._is_array else self._present(names[:2])
         self._is_ours = self._table.c[VERSION.name] == model.version
+        if run_ids:
+            self._is_ours &= self._table.c[relation.column(RUN_ID.name, "destination_table").name].in_(run_ids)
 
     def _present(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._columns]
@@ -81,8 +92,8 @@ class ScoresTable:
     def counts(self) -> dict[str, Count]:
         """By group key, groups without a model too."""
         c, groups = self._table.c, [self._table.c[name] for name in self._groups]
-        flagged = sa.func.count(sa.case((c.is_outlier == sa.true(), 1)))
-        figures = [sa.func.count(), sa.func.count(c.hotelling_t2), flagged, *map(sa.func.max, [c.hotelling_t2, c.spe])]
+        largest = map(sa.func.max, [c.hotelling_t2, c.spe])
+        figures = [sa.func.count(), sa.func.count(c.hotelling_t2), self._flagged, *largest]
         found = self._db.execute(sa.select(*figures, *groups).where(self._is_ours).group_by(*groups))
         values = [tuple(row[len(figures) :]) for row in found]
         return {
@@ -93,14 +104,10 @@ class ScoresTable:
 
     def sample(self, count: Count) -> list[Row]:
         """About SAMPLE_ROWS scored rows of a group, from all over the table, and the same ones each time."""
-        t2 = self._table.c.hotelling_t2
-        rows = self._select().where(self._in_group(count), t2.is_not(None))
+        rows = self._select().where(self._is_ours, self._in_group(count), self._table.c.hotelling_t2.is_not(None))
         if count.scored <= SAMPLE_ROWS:
             return self._rows(rows.limit(2 * SAMPLE_ROWS))
-        # The far digits of T² serve as a hash that every database can compute, with no sort.
-        digits = t2 * 1_000_003.7
-        is_drawn = sa.func.abs(digits - sa.func.round(digits)) < SAMPLE_ROWS / count.scored / 2
-        drawn = self._rows(rows.where(is_drawn).limit(2 * SAMPLE_ROWS))
+        drawn = self._rows(rows.where(self._lot < SAMPLE_ROWS / count.scored / 2).limit(2 * SAMPLE_ROWS))
         if len({row.t2 for row in drawn}) > SAMPLE_ROWS / 2 and len(drawn) < 2 * SAMPLE_ROWS:
             return drawn
         # Equal rows hash alike, as on rating scales, so draw by position. A fixed stride could fall into step
@@ -121,7 +128,48 @@ class ScoresTable:
             t2, spe = (figure * unit for figure, unit in zip([c.hotelling_t2, c.spe], self._units(key), strict=True))
             cases.append((self._in_group(counts[key]), sa.case((t2 > spe, t2), else_=spe)))
         order = [sa.case(*cases, else_=0).desc(), *(c[key] for key in self.keys)]
-        return self._rows(self._select().where(c.is_outlier == sa.true()).order_by(*order).limit(WORST_ROWS))
+        rows = self._select().where(self._is_ours, c.is_outlier == sa.true())
+        rows = rows.where(sa.or_(*(in_group for in_group, _ in cases)))
+        return self._rows(rows.order_by(*order).limit(WORST_ROWS))
+
+    def over_time(self, count: Count) -> tuple[int, list[timeline.Sums]]:
+        """A period's length in seconds, and the sums of a group's rows in each period, of whatever version or run."""
+        c, seconds = self._table.c, self._seconds
+        rows = [self._in_group(count), c.hotelling_t2.is_not(None), seconds.between(*_CALENDAR)]
+        ((first, last),) = self._db.execute(sa.select(sa.func.min(seconds), sa.func.max(seconds)).where(*rows))
+        is_date = self._columns[str(self.time_column)].kind is Kind.DATE
+        step = timeline.step_for(float((last or 0) - (first or 0)), of_dates=is_date)
+        # It rounds down, with the one function that every database has. The millisecond keeps it clear of ties.
+        period = sa.func.round((seconds - (timeline.A_MONDAY - 0.001)) * (1 / step) - 0.5)
+        figures = [f(statistic) for f in (sa.func.avg, sa.func.max) for statistic in (c.hotelling_t2, c.spe)]
+        by = [period, c[VERSION.name]]
+        found = self._db.execute(sa.select(*by, sa.func.count(), self._flagged, *figures).where(*rows).group_by(*by))
+        return step, [
+            timeline.Sums(timeline.A_MONDAY + int(place) * step, version, n, flagged, (t2, spe), (top_t2, top_spe))
+            for place, version, n, flagged, t2, spe, top_t2, top_spe in found
+        ]
+
+    def flagged_between(self, count: Count, start: datetime, end: datetime) -> list[Row]:
+        """A sample of a group's outliers. This version's come first, as only they can be explained afresh."""
+        c = self._table.c
+        during = [self._seconds >= start.timestamp(), self._seconds < end.timestamp()]
+        rows = self._select().where(self._in_group(count), c.is_outlier == sa.true(), *during)
+        order = [sa.case((c[VERSION.name] == self._model.version, 0), else_=1), self._lot]
+        return self._rows(rows.order_by(*order).limit(EPISODE_ROWS))
+
+    @property
+    def _seconds(self) -> sa.ColumnElement:
+        return EpochSeconds(self._table.c[str(self.time_column)])
+
+    @property
+    def _flagged(self) -> sa.ColumnElement:
+        return sa.func.count(sa.case((self._table.c.is_outlier == sa.true(), 1)))
+
+    @property
+    def _lot(self) -> sa.ColumnElement:
+        """From 0 to ½. The far digits of T² serve as a hash that every database can compute."""
+        digits = self._table.c.hotelling_t2 * 1_000_003.7
+        return sa.func.abs(digits - sa.func.round(digits))
 
     def _units(self, key: str) -> list[float]:
         """One over each limit; 0 where there is none."""
@@ -137,7 +185,7 @@ class ScoresTable:
             self._table.c[name] == (None if value is None else sa.literal_column(self._db.literal(value)))
             for name, value in zip(self._groups, count.values, strict=True)
         ]
-        return sa.and_(self._is_ours, *tests)
+        return sa.and_(sa.true(), *tests)
 
     def _keys(self, groups: Sequence[tuple[Any, ...]]) -> list[str]:
         """Values of the group columns, as the model's group keys."""
@@ -158,10 +206,11 @@ class ScoresTable:
 
     @property
     def _selected(self) -> list[str]:
-        return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *self._scores, *_STATISTICS, *self._causes]))
+        computed = [*self._scores, *_STATISTICS, *self._causes, VERSION.name]
+        return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *computed]))
 
     def _select(self) -> sa.Select:
-        return sa.select(*(self._table.c[name] for name in self._selected)).where(self._is_ours)
+        return sa.select(*(self._table.c[name] for name in self._selected))
 
     def _rows(self, statement: sa.Select) -> list[Row]:
         names = self._selected
@@ -174,6 +223,7 @@ class ScoresTable:
         return Row(
             key=tuple(row[name] for name in self.keys),
             group=group,
+            version=row[VERSION.name],
             scores=tuple((json.loads(scores) if isinstance(scores, str) else scores)[:2]),  # a vector comes as text
             t2=row["hotelling_t2"],
             spe=row["spe"],

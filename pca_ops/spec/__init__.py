@@ -87,6 +87,7 @@ class ListSpec(Databases):
 class ReportSpec(StoredModel):
     output: str | None = argument(values.path, "The HTML file to write. Default: print the page.")
     destination_table: str | None = argument(values.text, "The scores to show. Default: the version's latest.")
+    run_id: str | None = argument(values.text, "Lead with this run, and show its version and its rows alone.")
     group_key: str | None = argument(str, "The group to chart. Default: the one with the most outliers.")
     color_by: str | None = argument(
         values.text, "The kept column that colours the scores. Default: the first that suits."

@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
 import pytest
 
@@ -33,15 +34,23 @@ class Page:
         rows = re.findall("<tr.*?</tr>", self.sections[section].partition("<tbody>")[2], re.DOTALL)
         return [[plain(cell) for cell in re.split("<t[dh][^>]*>", row)[1:]] for row in rows]
 
-    def marks(self, section, tag, style):
-        """The attributes and the hover text of each such element."""
-        found = re.findall(rf"<{tag}( [^>]*)>(?:<title>(.*?)</title>)?", self.sections[section], re.DOTALL)
-        marks = [dict(re.findall(r'([\w-]+)="([^"]*)"', pairs), hover=html.unescape(hover)) for pairs, hover in found]
-        return [mark for mark in marks if style in mark.get("class", "").split()]
+    def marks(self, section, style):
+        """The attributes, hover text and outline of each element of the section's chart that has this class."""
+        chart = ElementTree.fromstring(re.search("<svg.*</svg>", self.sections[section], re.DOTALL)[0])
+        return [
+            dict(mark.attrib, hover=mark.findtext("title"), text=mark.findtext(".//text"), **outline(mark))
+            for mark in chart.iter()
+            if style in mark.get("class", "").split()
+        ]
 
     def dots(self, section):
         """By the integer key of each row drawn."""
-        return {int(dot["hover"].split("\n")[0]): dot for dot in self.marks(section, "circle", "dot")}
+        return {int(dot["hover"].split("\n")[0]): dot for dot in self.marks(section, "dot")}
+
+
+def outline(mark):
+    numbers = [float(number) for path in mark.findall("path") for number in re.findall(r"-?[\d.]+", path.get("d"))]
+    return {"xs": numbers[::2], "ys": numbers[1::2]}
 
 
 def report(db, **arguments):

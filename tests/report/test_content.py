@@ -34,9 +34,12 @@ def test_the_report_agrees_with_scikit_learn(db):
     assert "The fit used 397 rows; 3 were skipped for missing values." in summary
     assert f"{len(flagged)} ({len(flagged) / 397:.1%}) are flagged as outliers; 3 more could not be scored" in summary
 
-    first, second = page.marks("scree", "rect", "bar")
+    bars = page.marks("scree", "bar")
+    second, spectrum = bars[1], Oracle(matrix).pca.explained_variance_ratio_
+    assert [bar["class"] for bar in bars] == ["bar c0"] * 2 + ["bar rest"] * 3
     assert second["hover"] == f"PC2: {ratios[1]:.1%}, cumulative {ratios.sum():.1%}"
-    assert float(second["height"]) / float(first["height"]) == pytest.approx(ratios[1] / ratios[0], abs=0.01)
+    heights = np.array([np.ptp(bar["ys"]) for bar in bars])
+    np.testing.assert_allclose(heights / heights.sum(), spectrum, atol=1e-4)
 
     correlations = np.corrcoef(matrix.T, oracle.scores(written.loc[whole["id"]]).T)[:5, 5:]
     heat = {name: list(map(figure, cells)) for name, *cells in page.table("loadings")}
@@ -44,21 +47,21 @@ def test_the_report_agrees_with_scikit_learn(db):
     np.testing.assert_allclose(shown[:, :2], correlations, atol=0.0051)
     np.testing.assert_allclose(shown[:, 2], 100 * (correlations**2).sum(axis=1), atol=0.051)
     assert f"PC1 · {ratios[0]:.1%} rises with x{correlations[:, 0].argmax()} " in summary
-    assert len(page.marks("circle", "path", "arrow")) == 5
+    assert len(page.marks("circle", "arrow")) == 5
 
     dots = page.dots("scores")
     assert dots.keys() == set(whole["id"])
-    across, up = (np.array([float(dots[i][axis]) for i in written.index]) for axis in ("cx", "cy"))
+    across, up = (np.array([float(dots[i][axis]) for i in written.index]) for axis in ("x", "y"))
     assert np.corrcoef(across, written["pc_1"])[0, 1] > 0.9999 and np.corrcoef(up, written["pc_2"])[0, 1] < -0.9999
     assert {(written["label"][i], dot["class"].split()[1]) for i, dot in dots.items()} == {
         ("high", "c0"),
         ("low", "c1"),
     }
 
-    upright, level = page.marks("limits", "line", "limit")
+    upright, level = page.marks("limits", "limit")
     dots = page.dots("limits")
     beyond = {
-        i for i, d in dots.items() if float(d["cx"]) > float(upright["x1"]) or float(d["cy"]) < float(level["y1"])
+        i for i, d in dots.items() if float(d["x"]) > upright["xs"][0] or float(d["y"]) < level["ys"][0]
     }
     assert beyond == {i for i, dot in dots.items() if "alarm" in dot["class"]} == set(flagged.index)
 
@@ -101,10 +104,13 @@ def test_groups_are_listed_and_judged_by_their_own_limits(db):
     assert f"the group {outliers.idxmax()}, which has the most outliers" in page.text("summary")
     assert "1 was left out, in groups too small" in page.text("summary")
     assert {row[0]: int(row[-1]) for row in page.table("groups")} == outliers.to_dict()
-    worst = excess(written, written["t2_limit"], written["spe_limit"]).nlargest(20)
+    worst = excess(written, written["fitted_t2_limit"], written["fitted_spe_limit"]).nlargest(20)
     assert [int(row[0]) for row in page.table("outliers")] == list(worst.index)
     for key, rows in written.groupby("group_key"):
-        assert report(db, group_key=key).dots("scores").keys() == set(rows.index)
+        page, flagged = report(db, group_key=key), rows[rows["is_outlier"].astype(bool)]
+        assert page.dots("scores").keys() == set(rows.index)
+        own = excess(flagged, flagged["fitted_t2_limit"], flagged["fitted_spe_limit"]).nlargest(20)
+        assert [int(row[0]) for row in page.table("outliers")] == list(own.index)
 
 
 def test_groups_of_any_type_find_their_rows(db):
@@ -132,7 +138,7 @@ def test_drift_and_versions_are_those_recorded(db):
     assert "found drift, led by x2" in page.text("summary")
     ratios = [[figure(cell) for cell in row[2:4]] for row in page.table("checks")]
     np.testing.assert_allclose(ratios, [[check.t2_ratio, check.spe_ratio] for check in checks[::-1]], atol=0.0051)
-    assert len(page.marks("drift", "rect", "band")) == 1 and len(page.marks("drift", "circle", "knot")) == 4
+    assert len(page.marks("drift", "band")) == 1 and len(page.marks("drift", "knot")) == 4
     shares = np.cumsum(Oracle(oracle.features(frame)).pca.explained_variance_ratio_)
     history = [(row[0], row[5], row[6]) for row in page.table("versions")]
     assert history == [("2", "3", f"{shares[2]:.1%}"), ("1 current", "2", f"{shares[1]:.1%}")]
@@ -163,7 +169,7 @@ def test_array_scores_are_drawn_like_columns(request, database):
     db.run("transform", sql=vectors, destination_table="arrays", scores_as="array")
     columns, arrays = report(db, destination_table="scores").dots("scores"), report(db).dots("scores")
     assert len(arrays) == 100 and "arrays" in report(db).text("summary")
-    for axis in ("cx", "cy"):
+    for axis in ("x", "y"):
         assert [float(arrays[i][axis]) for i in range(100)] == pytest.approx(
             [float(columns[i][axis]) for i in range(100)], abs=0.11
         )
@@ -175,7 +181,7 @@ def test_one_component_and_no_spe_limit(db, n_components, n_limits):
     db.run("fit_transform", n_components=n_components)
     page = report(db)
     assert len(page.dots("scores")) == len(page.dots("limits")) == 50
-    assert len(page.marks("limits", "line", "limit")) == n_limits
+    assert len(page.marks("limits", "limit")) == n_limits
     assert ("A circle needs two components" in page.text("circle")) == (n_components == 1)
 
 
@@ -208,7 +214,7 @@ def test_the_colour_is_the_first_kept_column_that_suits(duck):
 
     assert styles() == {i: f"c{i % 3}" for i in range(200)}
     assert styles(color_by="price") == {i: f"q{i // 40}" for i in range(200)}
-    assert list(styles(color_by="note").values()).count("rest") == 192
+    assert list(styles(color_by="note").values()).count("rest") == 190
 
 
 def test_rebuilt_features_give_way_to_the_scores(duck):

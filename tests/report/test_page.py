@@ -1,6 +1,12 @@
 """The page in a real browser: hard names, hard sizes and both themes."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.report.reading import chromium, report
@@ -77,8 +83,8 @@ def test_a_thousand_long_names_and_a_wild_row_fit_the_page(duck, tab):
     page = report(duck)
     assert len(page.source.encode()) < 6e6
     assert "of 1,000 features" in page.text("loadings")
-    ordinary = [float(dot["cx"]) for i, dot in page.dots("scores").items() if i != 7]
-    assert np.ptp(ordinary) > 200  # of about 480 across
+    ordinary = [float(dot["x"]) for i, dot in page.dots("scores").items() if i != 7]
+    assert np.ptp(ordinary) > 150  # of about 370 across
     tab.set_content(page.source)
     for width in (420, 900, 1400):
         tab.set_viewport_size({"width": width, "height": 800})
@@ -90,5 +96,48 @@ def test_two_thousand_groups_are_all_on_a_small_page(duck):
     duck.put("source", frame.assign(machine="machine " + (frame["id"] % 2000).astype(str)))
     duck.run("fit_transform", group_by="machine", n_components=2)
     page = report(duck)
-    assert len(page.table("groups")) == len(page.marks("group-map", "circle", "dot")) == 2000
+    assert len(page.table("groups")) == len(page.marks("group-map", "dot")) == 2000
     assert len(page.source.encode()) < 6e6
+
+
+# The size on the screen of the smallest text, and the charts' texts that cover one another.
+LEGIBILITY = """() => {
+    const size = e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM?.().a ?? 1);
+    const all = [...document.querySelectorAll("main *:not(title)")].filter(e => !e.children.length && e.textContent.trim());
+    const texts = [...document.querySelectorAll(":is(.xtick, .ytick) text")].map(e => [e, e.getBoundingClientRect()]);
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
+    const covered = texts.filter(([e, a]) => texts.some(([other, b]) => other !== e && meet(a, b)));
+    return [Math.min(...all.map(size)), covered.map(([e]) => e.textContent)];
+}"""
+
+
+def test_all_text_is_legible_at_any_width(duck, tab):
+    frame = oracle.table(2000).assign(site=lambda f: f["id"] % 2)
+    frame["seen"] = pd.Timestamp("2024-01-25") + pd.to_timedelta(10 * frame["id"], "min")
+    frame.loc[1900:, "x1"] *= 300
+    duck.put("source", frame)
+    window = {"time_column": "seen", "window_start": "2024-01-25", "window_end": "2024-02-05"}
+    duck.run("fit", group_by="site", n_components=2, **window)
+    run = duck.run("transform", **window | {"window_end": "2024-03-01"})
+    duck.run("check_drift", on_drift="report")
+    tab.set_content(report(duck, run_id=run.run_id).source)
+    assert tab.locator("svg").count() == 8
+    for width in (320, 360, 375, 414, 480, 600, 768, 901, 1000, 1100, 1280, 1920):
+        tab.set_viewport_size({"width": width, "height": 800})
+        smallest, covered = tab.evaluate(LEGIBILITY)
+        assert smallest >= 11 and covered == [] and tab.evaluate(OVERFLOWING) == [], width
+
+
+def test_a_page_is_the_same_on_any_thread_and_under_any_matplotlib_settings(duck):
+    duck.put("source", oracle.table())
+    duck.run("fit_transform", n_components=2)
+    plain = report(duck).source
+    with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path", "font.size": 30}):
+        with ThreadPoolExecutor(3) as pool:
+            assert set(pool.map(lambda _: report(duck).source, range(3))) == {plain}
+        assert matplotlib.rcParams["font.size"] == 30
+
+
+def test_matplotlib_is_loaded_only_to_draw():
+    probe = "import sys, pca_ops.cli, pca_ops.jobs.reporting; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
