@@ -31,6 +31,8 @@ def colours(scores: Scores, *, asked: bool) -> Colours:
     """
     rows = scores.points
     columns = {name: [row.kept[name] for row in rows] for name in (rows[0].kept if rows else [])}
+    # A column that only earlier runs kept is still in the table, and empty.
+    columns = {name: values for name, values in columns.items() if asked or any(v is not None for v in values)}
     levels = {name: len(set(map(text, values))) for name, values in columns.items()}
     for name, values in columns.items():
         if 1 < levels[name] <= MAX_LEVELS:

@@ -45,7 +45,7 @@ class Page:
 
     def dots(self, section):
         """By the integer key of each row drawn."""
-        return {int(dot["hover"].split("\n")[0]): dot for dot in self.marks(section, "dot")}
+        return {int(re.split("[,\n]", dot["hover"])[0]): dot for dot in self.marks(section, "dot")}
 
 
 def outline(mark):

@@ -60,9 +60,7 @@ def test_the_report_agrees_with_scikit_learn(db):
 
     upright, level = page.marks("limits", "limit")
     dots = page.dots("limits")
-    beyond = {
-        i for i, d in dots.items() if float(d["x"]) > upright["xs"][0] or float(d["y"]) < level["ys"][0]
-    }
+    beyond = {i for i, d in dots.items() if float(d["x"]) > upright["xs"][0] or float(d["y"]) < level["ys"][0]}
     assert beyond == {i for i, dot in dots.items() if "alarm" in dot["class"]} == set(flagged.index)
 
     worst = excess(flagged, *db.query("SELECT fitted_t2_limit, fitted_spe_limit FROM pca_fit_stats")[0]).nlargest(20)

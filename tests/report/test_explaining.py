@@ -92,7 +92,9 @@ def test_episodes_are_found_where_they_were_planted_and_nowhere_else(seed):
         flagged = rng.binomial(n_rows, rates)
         sums = [timeline.Sums(3600 * i, 1, n_rows, int(n), (1, 1), (1, 1)) for i, n in enumerate(flagged)]
         found = timeline.build("seen", 3600, sums, {1: (1, 1)}, 0.01).episodes
-        return [(time - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(hours=1) for e in found for time in (e.start, e.end)]
+        return [
+            (time - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(hours=1) for e in found for time in (e.start, e.end)
+        ]
 
     rng = np.random.default_rng(seed)
     n_rows, rates = int(rng.choice([10, 50, 5000])), np.full(300, 0.01)
@@ -130,8 +132,10 @@ def test_a_cause_is_never_taken_from_a_row_that_has_changed(db):
     db.put("other", frame)
     db.execute("DROP TABLE source")
     assert "isn't in the model's database" in report(db).text("outliers")
-    db.run("transform", sql="SELECT * FROM other")
-    assert "from a query can't be read back to find their causes. Score with top_contributors" in report(db).text("outliers")
+    db.run("transform", sql="SELECT * FROM other", write_disposition="replace")
+    assert "from a query can't be read back to find their causes. Score with top_contributors" in report(db).text(
+        "outliers"
+    )
 
 
 def test_a_run_leads_with_its_own_window_and_counts(db):

@@ -103,7 +103,8 @@ def test_two_thousand_groups_are_all_on_a_small_page(duck):
 # The size on the screen of the smallest text, and the charts' texts that cover one another.
 LEGIBILITY = """() => {
     const size = e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM?.().a ?? 1);
-    const all = [...document.querySelectorAll("main *:not(title)")].filter(e => !e.children.length && e.textContent.trim());
+    const all = [...document.querySelectorAll("main *:not(title)")]
+        .filter(e => !e.children.length && e.textContent.trim());
     const texts = [...document.querySelectorAll(":is(.xtick, .ytick) text")].map(e => [e, e.getBoundingClientRect()]);
     const meet = (a, b) => a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
     const covered = texts.filter(([e, a]) => texts.some(([other, b]) => other !== e && meet(a, b)));

@@ -37,7 +37,9 @@ def scree(facts: Facts) -> Picture:
 
         spare = max(0, 3 - len(shares)) / 2
         c.axes.set(xlim=(0.4 - spare, len(shares) + 0.6 + spare), ylim=(0, top))
-        numbered = ticker.MaxNLocator(12 if len(shares) < 100 else 7, integer=True, steps=[1, 2, 5, 10]).tick_values(0.5, len(shares) + 1)
+        numbered = ticker.MaxNLocator(12 if len(shares) < 100 else 7, integer=True, steps=[1, 2, 5, 10]).tick_values(
+            0.5, len(shares) + 1
+        )
         c.axes.set_xticks([place for place in numbered if 1 <= place <= len(shares)])
         c.axes.grid(False, axis="x")
         fifths = np.linspace(0, 1, 6)
