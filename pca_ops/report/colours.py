@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +12,7 @@ from pca_ops.report.facts import Scores
 from pca_ops.report.words import number, text
 
 MAX_LEVELS = 10  # as many as the style sheet has colours
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")  # as SQLite holds one
+_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|-?infinity")
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_time(value: Any) -> bool:
-    return isinstance(value, date) or (isinstance(value, str) and bool(_TIME.fullmatch(value)))
+    return isinstance(value, str) and bool(_TIME.fullmatch(value))
 
 
 def _by_level(name: str, values: list[Any]) -> Colours:
@@ -78,7 +77,7 @@ def _by_level(name: str, values: list[Any]) -> Colours:
 def _by_size(name: str, values: list[Any]) -> Colours:
     """In fifths. Times sort as their text does."""
     are_times = any(map(_is_time, values))
-    sizes = np.array([str(value or "") for value in values]) if are_times else np.array(values, float)
+    sizes = np.array([value or "" for value in values]) if are_times else np.array(values, float)
     known = sizes != "" if are_times else np.isfinite(sizes)
     ordered = np.sort(sizes[known])
     fifths = np.searchsorted(ordered[(np.arange(1, 5) * len(ordered) - 1) // 5], sizes)

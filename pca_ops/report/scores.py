@@ -210,11 +210,26 @@ class ScoresTable:
         return list(dict.fromkeys([*self.keys, *self._groups, *self._kept, *computed]))
 
     def _select(self) -> sa.Select:
-        return sa.select(*(self._table.c[name] for name in self._selected))
+        return sa.select(*map(self._cell, self._selected))
+
+    def _is_time(self, name: str) -> bool:
+        return self._columns[name].kind in TEMPORAL and name not in self._groups
+
+    def _cell(self, name: str) -> sa.ColumnElement:
+        """A time is read as text, since Python has no infinity or nanoseconds for it."""
+        column = self._table.c[name]
+        return (
+            sa.cast(column, sa.String).label(f"pca_time_{[*self._columns].index(name)}")
+            if self._is_time(name)
+            else column
+        )
 
     def _rows(self, statement: sa.Select) -> list[Row]:
         names = self._selected
         found = [dict(zip(names, row, strict=True)) for row in self._db.execute(statement)]
+        for name in filter(self._is_time, names):
+            for row in found:
+                row[name] = row[name] and row[name].removesuffix(".000000")
         groups = self._keys([tuple(row[name] for name in self._groups) for row in found])
         return [self._row(row, group) for row, group in zip(found, groups, strict=True)]
 

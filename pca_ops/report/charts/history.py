@@ -34,10 +34,10 @@ def over_time(facts: Facts, timeline: Timeline, statistic: str) -> Picture:
         for episode in timeline.episodes:
             c.paint(c.axes.axvspan(*dates.date2num([episode.start, episode.end]), zorder=0), "band")
         if window := facts.window:
-            shown = np.clip(dates.date2num(window), *dates.date2num([timeline.start, timeline.end]))
-            c.paint(c.axes.axvspan(*shown, 1.015, 1.05, clip_on=False), "window", "This run's window")
+            start, end = np.clip(dates.date2num(window), *dates.date2num([timeline.start, timeline.end]))
+            c.paint(c.axes.axvspan(start, end, 1.015, 1.05, clip_on=False), "window", "This run's window")
         # The line breaks where rows pause for much longer than they usually do.
-        pauses = np.flatnonzero(np.diff(times) > 5 * np.median(np.diff(times))) + 1 if len(times) > 1 else []
+        pauses = np.flatnonzero(np.diff(times) > 5 * np.median(np.diff(times))) + 1 if len(times) > 1 else np.arange(0)
         c.dots(times, worst, 1.5 if len(periods) > 100 else 2.3, marks)
         c.line(np.insert(times, pauses, np.nan), np.insert(means, pauses, np.nan), "trace thin c0")
         c.paint(c.axes.axhline(1, zorder=4), "limit")
