@@ -9,51 +9,30 @@ import hashlib
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from threading import Timer
 from typing import Any
+from urllib.parse import urlencode
 from uuid import UUID
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import requires_access_dag
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
 from pca_airflow import arguments, instances
 from pca_airflow.hook import PCAHook, parse_connections
+from pca_airflow.plugin import PREFIX, ROOT
 from pca_ops.errors import Cancelled, PCAError, UserError
 from pca_ops.jobs.history import last_committed
 from pca_ops.jobs.reporting import render_report
 from pca_ops.report import notice
 from pca_ops.run import Run
-from pca_ops.warehouse.schema import TableName
 
 SECONDS_TO_OPEN = 6  # longer than this, and a job is holding the database
 SECONDS_TO_READ = 60
 
-# Follows the theme of Airflow's page, and its iteration of a loop, which Airflow leaves out of the frame's address.
-# It also makes each group a link to its own charts.
-SCRIPT = """
-const root = document.documentElement, host = parent.document.documentElement;
-const follow = () => root.dataset.theme = host.classList.contains("dark") ? "dark" : "light";
-if (host !== root) {
-  follow();
-  new MutationObserver(follow).observe(host, {attributeFilter: ["class"]});
-  const followLoop = () => {
-    const chosen = new URLSearchParams(parent.location.search), url = new URL(location);
-    const stale = ["region_id", "region_index"].filter(k => chosen.has(k) && chosen.get(k) !== url.searchParams.get(k));
-    stale.forEach(k => url.searchParams.set(k, chosen.get(k)));
-    if (stale.length) location.replace(url); else setTimeout(followLoop, 300);
-  };
-  followLoop();
-}
-root.dataset.live = "";
-addEventListener("click", event => {
-  const group = event.target.closest("[data-group]"), url = new URL(location);
-  if (!group || String(getSelection())) return;
-  url.searchParams.set("group", group.dataset.group);
-  location.replace(url);
-});
-"""
+SCRIPT = files("pca_airflow").joinpath("tab.js").read_text("utf-8")
 _SCRIPT_HASH = b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
 HEADERS = {
     "Cache-Control": "no-store",
@@ -65,6 +44,18 @@ HEADERS = {
 
 app = FastAPI(openapi_url=None)  # which would be open to anyone
 _MAY_READ = [Depends(requires_access_dag("GET")), Depends(requires_access_dag("GET", DagAccessEntity.XCOM))]
+
+
+@app.exception_handler(HTTPException)
+def refusal(request: Request, error: HTTPException) -> HTMLResponse:
+    """Airflow's frame may not leave for another page, so the link signs in within it, and comes back."""
+    here = f"{ROOT}{PREFIX}{request.url.path.partition(PREFIX)[2]}?{request.url.query}"
+    link = "Sign in", f"{ROOT}/api/v2/auth/login?{urlencode({'next': here})}"
+    sentence = {
+        401: "Your login has ended.",
+        403: "Your login is no longer valid, or may not read this DAG and its XComs.",
+    }.get(error.status_code, f"The report can't be shown: {error.detail}.")
+    return _page(notice(sentence, link), error.status_code)
 
 
 @app.get("/report/{dag_id}", dependencies=_MAY_READ)
@@ -80,7 +71,7 @@ def report(
     # For a task that isn't mapped, the UI leaves its placeholder in the URL.
     index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
     try:
-        task = instances.find(dag_id, run_id, task_id, index, region_id and f"{region_id}/{region_index}")
+        task = instances.find(dag_id, run_id, task_id, index, f"{region_id}/{region_index}" if region_id else None)
         if task and task.error:
             return _notice(f"This task failed. {task.error}", 409)
         if task and (page := _render(task, group)):
@@ -104,17 +95,9 @@ def _render(task: instances.Instance, group: str | None) -> str | None:
     # A retry succeeds on what an earlier try committed. Otherwise, work from before a clearing is not this try's.
     if not found or (task.state != "success" and found.finished_at < task.started_at):
         return None
-    result = found.result
-    table = TableName(result.destination_schema, result.destination_table)
+    name, run_id = found.result.model_name, found.result.run_id
     with _impatient_run() as run:
-        return render_report(
-            **registry,
-            model_name=result.model_name,
-            model_version=result.model_version,
-            destination_table=str(table) if table.name and not ids["registry_conn_id"] else None,
-            group_key=group,
-            run=run,
-        )
+        return render_report(**registry, model_name=name, run_id=run_id, group_key=group, run=run)
 
 
 def _why_nothing(task: instances.Instance | None) -> str:
