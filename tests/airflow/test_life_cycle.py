@@ -152,7 +152,7 @@ def test_an_approval_that_nobody_answers_promotes_nothing(scheduler, source):
     source.run("fit")
     outcome = scheduler.run("unanswered", scheduler.conf(source))
     assert (outcome.state, outcome.task("promote").state) == ("success", "skipped")
-    assert outcome.result("approve")["model_version"] is None
+    assert outcome.result("approve") is None
     assert source.value("SELECT current_version FROM pca_models") == 1
 
 
