@@ -43,6 +43,7 @@ class Result:
     rows_written: int | None = None
     outliers: int | None = None
     mostly_missing_groups: list[str] | None = None
+    new_series: list[str] | None = None
     windows_used: int | None = None
     window_gaps: list[str] | None = None
     drifted: bool | None = None

@@ -1,13 +1,21 @@
 """The job that writes a model out as SQL."""
 
+import re
+from dataclasses import replace
+
 from pca_ops.export import Query
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.session import Session, job
+from pca_ops.model import Model
 from pca_ops.publish import views
 from pca_ops.registry import models
 from pca_ops.spec import ExportSpec, TransformSpec
+from pca_ops.warehouse.base import Warehouse
 from pca_ops.warehouse.expressions import expressions_for
-from pca_ops.warehouse.lookup import table_to_write
+from pca_ops.warehouse.lookup import existing_table, find_table, table_to_write
+from pca_ops.warehouse.schema import Column, Kind, Relation
+
+_REF = "\0"  # stands for the dbt model: no name or label can hold it
 
 
 @job(ExportSpec, writes=False)
@@ -16,10 +24,33 @@ def export_sql(session: Session, spec: ExportSpec) -> str:
     db, model = session.source, models.load(session.registry, spec.model_name, spec.model_version)
     sql = expressions_for(db)
     shared = {name: getattr(spec, name) for name in ("source_table", "key_columns", "time_column", "keep_columns")}
-    plan = planning.for_model(session, TransformSpec(**shared), model)  # the same columns as a transform's
+    assumed = _dbt_source(db, spec, model) if spec.dbt_ref else None
+    plan = planning.for_model(session, TransformSpec(**shared), model, assumed=assumed)  # a transform's columns
     relation, inputs = plan.selection.relation, plan.inputs
     groups, categories = ([relation.by_name[name] for name in names] for names in (inputs.groups, inputs.categories))
     select = Query(model, sql, plan.selection.numbers, groups, categories).over(relation.sql, plan.copied)
     if spec.view:
         views.create(session.registry, db, table_to_write(db, spec.view, "view"), spec.model_name, select, relation)
+    if spec.dbt_ref:  # dbt reads the whole file as Jinja, and names and labels must stay text
+        select = re.sub(r"\{(?=[{%#])", "{{ '{' }}", select).replace(_REF, f"{{{{ ref('{spec.dbt_ref}') }}}}")
     return select
+
+
+def _dbt_source(db: Warehouse, spec: ExportSpec, model: Model) -> Relation:
+    """With the columns of its table, where dbt has built it already; else with those that the model knows of."""
+    if spec.source_table:
+        table = existing_table(db, spec.source_table, "source_table")
+    elif not (table := find_table(db, str(spec.dbt_ref), "dbt_ref")):  # type: ignore[assignment]
+        layout = model.layout
+        lengths = dict.fromkeys(layout.pivot[1:]) or layout.numbers
+        numbers = [
+            Column(n, Kind.ARRAY, size, native="[]") if size else Column(n, Kind.FLOAT) for n, size in lengths.items()
+        ]
+        others = [
+            *(spec.key_columns or model.key_columns or ["id"]),
+            *filter(None, [spec.time_column]),
+            *spec.keep_columns,
+        ]
+        labels = dict.fromkeys([*others, *layout.group_by, *layout.levels, *layout.pivot[:1]])
+        return Relation(_REF, [*numbers, *(Column(name, Kind.TEXT) for name in labels if name not in lengths)])
+    return replace(db.describe_table(table), sql=_REF, may_be_a_sheet=False)

@@ -10,18 +10,18 @@ from typing import Any
 
 from pca_ops.errors import UserError, listing
 from pca_ops.fitting.model import Source
-from pca_ops.jobs import features, findings, source
+from pca_ops.jobs import features, findings, pivoting, source
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.registry import models
 from pca_ops.spec import DriftSpec
 from pca_ops.spec.arguments import Fitting, Reading, Writing
-from pca_ops.steps.layout import Inputs, Layout
+from pca_ops.steps.layout import REPEATS, Inputs, Layout
 from pca_ops.steps.summary import check_size
 from pca_ops.steps.tally import Tally
 from pca_ops.text import match
 from pca_ops.warehouse.rows import Rows
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
+from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 log = logging.getLogger("pca_ops")
 
@@ -33,10 +33,12 @@ class Plan:
     inputs: Inputs
     keys: Sequence[Column]
     copied: Sequence[Column]  # to the results: the keys, and the time, group and kept columns
+    table: TableName | None  # that the source is
     source: str  # safe to store and show
     source_digest: str  # tells one source from another, values and parameters included
     chosen_under: str | None = None
     supplementary: Mapping[str, bool] = field(default_factory=dict)  # column: whether it has levels
+    new_series: list[str] | None = None
     settled: Collection[str] | None = None  # the features that no values can put in doubt; None is all of them
 
     def rows(self, session: Session, *, reread: bool = False) -> Rows:
@@ -45,7 +47,7 @@ class Plan:
 
     def figures(self, tally: Tally) -> dict[str, Any]:
         """What a result says of the source and the rows read."""
-        table, window = self.selection.relation.table, self.selection.window
+        table, window = self.table, self.selection.window
         layout = self.inputs.layout
         findings.warn(tally, layout)
         return {
@@ -55,6 +57,7 @@ class Plan:
             "source_table": table and table.name,
             "window_start": window and window.start.isoformat(),
             "window_end": window and window.end.isoformat(),
+            "new_series": self.new_series,
             "rows_read": tally.rows,
             "rows_skipped": tally.unscored,
             "rows_imputed": tally.imputed,
@@ -73,7 +76,17 @@ class Plan:
 
 
 def for_fit(session: Session, spec: Fitting) -> Plan:
-    rows = source.rows_of(session, spec)
+    db, series = session.source, []
+    rows = stored = source.rows_of(session, spec)
+    pivot = [
+        stored.relation.column(typed, name)
+        for name in ("pivot_column", "value_column")
+        if (typed := getattr(spec, name))
+    ]
+    if pivot:
+        series = pivoting.series_to_fit(db, stored, pivot[0])
+        more = [*spec.categorical_columns, *spec.supplementary_columns, *filter(None, [spec.weight_column])]
+        rows = _widened(session, spec, stored, pivot, series, (), spec.group_by, [n for n in more if n not in series])
     relation = rows.relation
     keys = _keys(relation, spec, ())
     groups = _columns(relation, spec.group_by, "group_by")
@@ -85,7 +98,9 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
         raise UserError(f"weight_column {spec.weight_column!r} is an array. Name a column of single numbers.")
     roles = sorted(column.name for column in [*_copied(rows, spec, keys, groups), *weights, *described])
     before = models.current_layout(session.registry, spec.model_name) or Layout({})
-    numbers, left_out = features.choose(session.source, rows, spec, roles, before)
+    numbers, left_out = features.choose(db, rows, spec, roles, before)
+    if len(numbers) == 1 and numbers[0].kind is not Kind.ARRAY and not (categories or pivot):
+        pivoting.suggest(db, rows, numbers[0], [c for c in relation.columns if c.name not in roles or c in keys])
     layout = Layout(
         {column.name: column.size if column.kind is Kind.ARRAY else None for column in numbers},
         {column.name: [] for column in categories},
@@ -94,21 +109,47 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
         missing_values=list(spec.missing_values),
         judges_measured=True,
         component_names=list(spec.component_names or before.component_names),
+        pivot=[column.name for column in pivot],
+        series=series,
     )
     check_size(layout)
     layout = replace(layout, transforms=features.transforms_of(spec, layout))
     plan = _plan(
-        session, spec, rows, layout, spec.on_missing or "skip", numbers + weights, keys, groups, categories, described
+        session,
+        spec,
+        stored,
+        rows,
+        layout,
+        spec.on_missing or "skip",
+        numbers + weights,
+        keys,
+        groups,
+        categories,
+        described,
     )
     plan = replace(plan, supplementary={c.name: c in labelled or not features.holds_numbers(c) for c in described})
     arguments = [plan.source, roles, sorted(spec.exclude_columns), list(layout.levels)]
-    return plan if spec.feature_columns else replace(plan, chosen_under=_digest(arguments), settled=before.numbers)
+    if spec.feature_columns:
+        return plan
+    # Series come and go, and a refit takes those that there are.
+    return replace(plan, chosen_under=None if pivot else _digest(arguments), settled=before.numbers)
 
 
-def for_model(session: Session, spec: Reading, model: Model) -> Plan:
-    rows, layout = source.rows_of(session, spec), model.layout
-    relation, needed = rows.relation, f"Model {model.name!r} version {model.version} needs a column"
-    numbers = []
+def for_model(session: Session, spec: Reading, model: Model, *, assumed: Relation | None = None) -> Plan:
+    """An `assumed` relation stands for a source that isn't there to be looked at."""
+    layout, needed = model.layout, f"Model {model.name!r} version {model.version} needs a column"
+    rows = stored = Selection(relation=assumed) if assumed else source.rows_of(session, spec)
+    if assumed and spec.time_column:
+        rows = stored = replace(stored, time_column=assumed.column(spec.time_column, "time_column"))
+    if pivot := _columns(stored.relation, layout.pivot, needed):
+        weight = (
+            [model.weight_column]
+            if isinstance(spec, DriftSpec) and model.weight_column in stored.relation.by_name
+            else []
+        )
+        more = [*layout.levels, *filter(None, weight)]
+        rows = _widened(session, spec, stored, pivot, [*layout.numbers], model.key_columns, layout.group_by, more)
+    relation, numbers = rows.relation, []
     for name, length in layout.numbers.items():
         column = features.readable(relation.column(name, needed), needed)
         if (column.kind is Kind.ARRAY) != (length is not None):
@@ -123,7 +164,38 @@ def for_model(session: Session, spec: Reading, model: Model) -> Plan:
     if isinstance(spec, DriftSpec):
         numbers += _drift_weights(relation, model)
         on_missing = "skip" if on_missing == "fail" and not spec.on_missing else on_missing  # a gap is a finding
-    return _plan(session, spec, rows, layout, on_missing, numbers, keys, groups, categories)
+    plan = _plan(session, spec, stored, rows, layout, on_missing, numbers, keys, groups, categories)
+    if pivot and not assumed:
+        return replace(plan, new_series=pivoting.new_series(session.source, stored, pivot[0], layout.series))
+    return plan
+
+
+def _widened(
+    session: Session,
+    spec: Reading,
+    long: Selection,
+    pivot: Sequence[Column],
+    series: Sequence[str],
+    inherited_keys: Sequence[str],
+    group_by: Sequence[str],
+    more: Sequence[str],
+) -> Selection:
+    """The long table's rows by key, with the groups and the `more` columns that the job reads."""
+    relation, groups = long.relation, _columns(long.relation, group_by, "group_by")
+    names = spec.key_columns or inherited_keys
+    if not names and pivot[0].name in relation.primary_key:
+        names = [name for name in relation.primary_key if name != pivot[0].name]
+    elif not names and long.time_column:
+        names = [column.name for column in [*groups, long.time_column]]
+    if not (keys := _columns(relation, names, "key_columns")):
+        raise UserError(
+            f"pivot_column needs key_columns: what the values of one wide row share. "
+            f"Choose from {listing(relation.by_name)}."
+        )
+    others = _distinct([*_copied(long, spec, keys, groups), *_columns(relation, more, "A column of the long table")])
+    value = features.readable(pivot[1], "value_column")
+    wide = pivoting.widened(session.source, long, pivot[0], value, series, others)
+    return replace(wide, relation=replace(wide.relation, primary_key=[key.name for key in keys], key_is_enforced=False))
 
 
 def _drift_weights(relation: Relation, model: Model) -> list[Column]:
@@ -142,6 +214,7 @@ def _is_single_precision(column: Column) -> bool:
 def _plan(
     session: Session,
     spec: Reading,
+    stored: Selection,  # the source's own rows, before any pivot
     rows: Selection,
     layout: Layout,
     on_missing: str,
@@ -156,6 +229,7 @@ def _plan(
     # A job that writes no rows reads the keys to name a faulty row. A fit orders its sample by them, and by time.
     order = filter(None, [rows.time_column] if isinstance(spec, Fitting) else [])
     carried = _distinct([*(copied if isinstance(spec, Writing) else [*order, *keys, *groups]), *categories, *described])
+    carried += [Column(REPEATS, Kind.INTEGER, 8, native="bigint")] if layout.pivot else []
     selection = replace(rows, numbers=numbers, carried=carried, keys=[key.name for key in keys])
     source.check_numbers(session, spec, selection)
     inputs = Inputs(
@@ -173,8 +247,9 @@ def _plan(
         inputs=inputs,
         keys=keys,
         copied=copied,
-        source=source.shown(db, rows, spec),
-        source_digest=_digest(source.identity(session, rows)),
+        table=stored.relation.table,
+        source=source.shown(db, stored, spec),
+        source_digest=_digest(source.identity(session, stored)),
     )
 
 

@@ -71,7 +71,7 @@ def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:
 def shown(db: Warehouse, rows: Selection, spec: Reading) -> str:
     """The source in words that are safe to store and show."""
     table = rows.relation.table
-    return str(table) if table else query.without_strings(db.query_parts(str(spec.sql)))
+    return str(table or "") if table or not spec.sql else query.without_strings(db.query_parts(str(spec.sql)))
 
 
 def identity(session: Session, rows: Selection) -> list[Any]:

@@ -1,5 +1,6 @@
 """The arguments of each job. The operators, the Python API and the CLI are all built from these."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from pca_ops.spec.arguments import (
     Storing,
     Writing,
     argument,
+    forbid,
 )
 
 
@@ -96,8 +98,20 @@ class ReportSpec(StoredModel):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSpec(StoredModel):
-    source_table: str = argument(values.text, "The table or view whose rows the query scores.", required=True)
+    source_table: str | None = argument(values.text, "The table or view whose rows the query scores.")
+    dbt_ref: str | None = argument(
+        values.text, "Write a dbt model that selects from this one, which needn't exist yet."
+    )
     key_columns: Names = argument(values.names, "Identify a row. Default: the fit's.", ())
     time_column: str | None = argument(values.text, "Returned beside the scores.")
     keep_columns: Names = argument(values.names, "Returned beside the scores.", ())
     view: str | None = argument(values.text, "Create the query as a view of this name, in the source database.")
+
+    def validate(self) -> None:
+        super().validate()
+        forbid(not (self.source_table or self.dbt_ref), "source_table is required, or else dbt_ref.")
+        forbid(self.dbt_ref and self.view, "dbt creates the view of a dbt_ref itself. Leave out view.")
+        forbid(
+            self.dbt_ref and not re.fullmatch(r"[\w.-]+", self.dbt_ref),
+            f"dbt_ref must be the bare name of a dbt model, not {self.dbt_ref!r}.",
+        )

@@ -60,6 +60,8 @@ class Modelling(Spec):
     exclude_columns: Names = argument(values.names, "Left out of the features.", ())
     categorical_columns: Names = argument(values.names, "Features with levels, for mixed-data PCA (FAMD).", ())
     supplementary_columns: Names = argument(values.names, "Described by the model, in which they take no part.", ())
+    pivot_column: str | None = argument(values.text, "Of a long table: each of its values is a feature.")
+    value_column: str | None = argument(values.text, "Of a long table: the number that each row holds.")
     group_by: Names = argument(values.names, "Fit one model for each value of these columns.", ())
     weight_column: str | None = argument(values.text, "Relative row weights.")
     n_components: int | str | None = argument(
@@ -101,6 +103,7 @@ class Modelling(Spec):
         super().validate()
         categories = {*map(str.casefold, self.categorical_columns)} - {*map(str.casefold, self.supplementary_columns)}
         fitted = {*(self.transforms or {}).values()} & {*FITTED_TRANSFORMS}
+        forbid(bool(self.pivot_column) != bool(self.value_column), "Give both pivot_column and value_column.")
         forbid(
             self.supplementary_columns and getattr(self, "rolling_windows", None),
             "supplementary_columns can't be combined with rolling_windows, which keep no rows. Use lookback.",

@@ -15,6 +15,7 @@ from pca_ops.errors import UserError
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.tally import Tally, by_name
 
+REPEATS = "pca_repeats"  # the column of a pivoted chunk that counts the cells which a row has twice
 LARGEST_VALUE = 1e100  # sums of squares must stay finite
 
 
@@ -31,6 +32,8 @@ class Layout:
     judges_measured: bool = False  # whether a filled gap is kept out of T² and SPE; not in registry format 1
     component_names: list[str] = field(default_factory=list)  # of the first score columns
     supplementary: dict[str, bool] = field(default_factory=dict)  # described by the model: whether each is a level
+    pivot: list[str] = field(default_factory=list)  # of a long table: its pivot column and its value column
+    series: list[str] = field(default_factory=list)  # all that the fit found in the pivot column, features or not
 
     def score_names(self, n_components: int) -> list[str]:
         named = self.component_names[:n_components]
@@ -119,6 +122,11 @@ class Inputs:
 
     def read(self, chunk: Chunk, layout: Layout) -> Values:
         """The inputs of a model with this layout, which may have fewer of the numbers, and its own transforms."""
+        if REPEATS in chunk.columns and len(repeated := np.flatnonzero(chunk.columns[REPEATS].to_numpy(False))):
+            raise UserError(
+                f"A series has several values in {chunk.row_name(self.keys, repeated[0])}. Add what tells them apart "
+                "to key_columns, or keep one of them in sql."
+            )
         names = layout.number_names
         is_same = layout is self.layout or names == self.layout.number_names
         picks = slice(len(names)) if is_same else [self.layout.number_index[name] for name in names]
