@@ -14,23 +14,33 @@ from pca_ops import Result
 from pca_ops.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # In this order, as each builds on the one before.
 RUNNABLE = ["cli-and-python.md", "tables.md", "recipes.md", "scaling.md", "life-cycle.md"]
 
 
 @pytest.mark.slow
-def test_the_examples_run(tmp_path):
+@pytest.mark.parametrize(
+    ("pages", "database"),
+    [
+        (RUNNABLE, "wh"),
+        (["guides/composite-index.md"], "states"),
+        (["guides/returns.md"], "market"),
+        (["guides/sensors.md"], "plant"),
+    ],
+    ids=["manual", "index", "returns", "sensors"],
+)
+def test_the_examples_run(tmp_path, pages, database):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT), "PCA_OPS_URL": "duckdb:///wh.duckdb"}
-    for page in RUNNABLE:
+    for page in pages:
         blocks = re.findall(
             r"^```(sh|python|sql)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE
         )
         assert blocks, page
         for language, code in blocks:
             if language == "sql":
-                with duckdb.connect(tmp_path / "wh.duckdb") as db:
+                with duckdb.connect(tmp_path / f"{database}.duckdb") as db:
                     assert all(db.execute(query).fetchall() for query in db.extract_statements(code)), code
             else:
                 command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]

@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_ops.core import Bools, Floats, Ints, baseline, divide
 from pca_ops.core.decomposition import Components
-from pca_ops.core.gaps import Precision
+from pca_ops.core.gaps import EXACT, Precision
 from pca_ops.core.scoring import Projection
 
 TESTS = ("missing", "shifted", "wider", "stuck", "relation")
@@ -76,11 +76,10 @@ def in_fitted_units(model: Components, at: Ints | slice, z: Floats) -> tuple[Flo
     """Each feature, and its distance from what the others predict, scaled to the variance that the fit expects."""
     precision, variance = Precision.of(model, at), model.variance[at]
     kept = (np.square(precision.coefficient) @ divide(np.ones(1), model.eigenvalue[at])[:, :, None])[:, :, 0]
-    dropped = model.residual_variance[at] * precision.across[:, None] ** 2
-    exact = (model.residual_variance[at].sum(axis=1, keepdims=True) == 0) * precision.across[:, None]
+    dropped = np.maximum(model.residual_variance[at], EXACT * model.eigenvalue[at, :1]) * precision.across[:, None] ** 2
     fresh = 1 if model.held_out_ratio is None else model.held_out_ratio[at, None] ** 2
     relation = precision.times(z)
-    relation *= divide(variance > 0, np.sqrt((kept + dropped + exact) * fresh))[:, :, None]
+    relation *= divide(variance > 0, np.sqrt((kept + dropped) * fresh))[:, :, None]
     return z * divide(np.ones(1), np.sqrt(variance))[:, :, None], relation
 
 

@@ -13,7 +13,7 @@ from pca_ops.core import Bools, Floats, Ints, divide
 from pca_ops.core.blocks import BLOCK_VALUES
 from pca_ops.core.decomposition import Components
 
-EXACT = 1e-10  # σ² as a share of the smallest kept eigenvalue, where the dropped directions have no variance
+EXACT = 1e-10  # of the largest eigenvalue: the least that a variance counts for, or rounding would rule P
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Precision:
     @classmethod
     def of(cls, model: Components, groups: Ints | slice = slice(None)) -> "Precision":
         values, n_dropped = model.eigenvalue[groups], (model.variance[groups] > 0).sum(1) - model.n_components[groups]
+        values = np.maximum(values, 10 * EXACT * values[:, :1] * (values > 0))
         smallest = np.where(values > 0, values, np.inf).min(axis=1)
-        noise = np.maximum(divide(model.residual_variance[groups].sum(axis=1), n_dropped), EXACT * smallest)
-        across = (n_dropped > 0) / np.minimum(noise, (1 - 1e-6) * smallest)
+        noise = np.maximum(divide(model.residual_variance[groups].sum(axis=1), n_dropped), EXACT * values[:, 0])
+        across = divide(n_dropped > 0, np.minimum(noise, (1 - 1e-6) * smallest))
         return cls(model.coefficient[groups], divide(np.ones(1), values) - across[:, None], across)
 
     def times(self, z: Floats) -> Floats:

@@ -71,7 +71,6 @@ def _record(session: Session, model: Model, found: list[drift.Finding]) -> None:
 def _sentence(model: Model, found: drift.Finding) -> str:
     where = f" in {model.group_keys[found.group]}" if model.layout.group_by else ""
     least = "at least" if found.test == "stuck" else "at most"
-    size = (
-        f"{found.ratio:,.{0 if found.ratio >= 100 else 2}f}× the fit's, where {least} {found.allowed:.2f}× is allowed"
-    )
+    ratio, allowed = (f"{x:,.0f}" if x >= 100 else f"{x:.2f}" if x >= 0.1 else f"{x:.2g}" for x in found[3:])
+    size = f"{ratio}× the fit's, where {least} {allowed}× is allowed"
     return f"{model.features[found.feature]}{where}: {found.test} ({_FIGURES[found.test]} is {size})"

@@ -124,3 +124,13 @@ def test_a_row_is_judged_on_what_was_measured(on_missing):
     assert fit.flags(fresh).mean() < 0.02
     fresh[:, 0] += 1
     assert fit.flags(fresh)[~np.isnan(fresh[:, 0])].all()
+
+
+def test_gaps_among_features_that_all_but_repeat_each_other():
+    rows = sensors(600)
+    rows = np.column_stack([rows, rows[:, :4] + np.random.default_rng(0).normal(size=(600, 4)) * [0, 1e-9, 1e-7, 1e-6]])
+    gapped = rows.copy()
+    gapped[::10, [0, 1, 2, 10, 11, 12]] = np.nan
+    fit = Fit(gapped, on_missing="estimate", explained_variance=1)
+    (filled,) = fit.figures(gapped, "features")
+    assert np.abs(filled.T - rows).max() < 2 and fit.flags(gapped).mean() < 0.03
