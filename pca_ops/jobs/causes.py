@@ -42,7 +42,7 @@ def explain(
 
     named = {id(row): found(row) for row in wanted}
     explained = [replace(r, causes=[*min(named[id(r)])]) if len(named.get(id(r), ())) == 1 else r for r in rows]
-    if not all(named.values()):
+    if any(len(each) != 1 for each in named.values()):
         return explained, f"A row with no cause has changed in {table} since it was scored, or is gone. {ADVICE}"
     return explained, None
 
@@ -50,7 +50,7 @@ def explain(
 def _has_cause(model: Model, row: Row) -> bool:
     """With one component dropped, every feature explains a high SPE equally well."""
     c, g = model.components, model.group_index[row.group]
-    return bool(c.rank[g] - c.n_components[g] >= 2 or row.t2 > c.t2_limit[g])
+    return bool(c.rank[g] - c.n_components[g] >= 2 or np.isclose(row.excess, row.t2 / c.t2_limit[g]))
 
 
 def _score_again(

@@ -83,6 +83,12 @@ class Facts:
         return c.spectrum[self.group, :length] / c.variance[self.group].sum()
 
     @property
+    def deviations(self) -> np.ndarray:
+        """Of the fitted rows' scores."""
+        variance = self.model.components.explained_variance[self.group, : len(self.ratios)]
+        return np.ones_like(variance) if self.model.settings.whiten else np.sqrt(variance)
+
+    @property
     def loadings(self) -> np.ndarray:
         return self.model.components.loading[self.group, :, : len(self.ratios)]
 

@@ -41,8 +41,7 @@ def supplementary(facts: Facts) -> list[SupplementaryRow]:
     c, features, k = facts.model.components, facts.model.layout.supplementary, len(facts.ratios[:HEAT_MAP_COMPONENTS])
     assert c.supplementary is not None
     values, is_level = c.supplementary[facts.group, :, :k], np.array([*features.values()])
-    deviation = 1 if facts.model.settings.whiten else np.sqrt(c.explained_variance[facts.group, :k])
-    sizes = np.nan_to_num(np.abs(np.where(is_level[:, None], values / deviation, values)))
+    sizes = np.nan_to_num(np.abs(np.where(is_level[:, None], values / facts.deviations[:k], values)))
     chosen, names = sorted(np.argsort(-sizes.max(axis=1), kind="stable")[:HEAT_MAP_FEATURES]), list(features)
     return [SupplementaryRow(names[j], is_level[j], values[j].tolist(), sizes[j].tolist()) for j in chosen]
 

@@ -45,7 +45,7 @@ def moment(time: datetime | str) -> str:
 
 
 def duration(length: timedelta) -> str:
-    """As it follows "each"."""
+    """As it follows "per"."""
     units = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
     unit = next(unit for unit, seconds in units.items() if length.total_seconds() % seconds == 0)
     return counted(int(length.total_seconds() / units[unit]), unit).removeprefix("1 ")

@@ -256,3 +256,22 @@ def test_an_imported_version_has_a_report(duck):
     page = report(duck)
     assert "It was imported, after a fit on 200 rows" in page.text("summary") and len(page.dots("scores")) == 200
     assert page.table("versions")[0][3] == "imported" and "records only the components" in plain(page.source)
+
+
+def test_where_no_cause_can_be_told_the_broken_relation_is_named(duck):
+    frame = oracle.table(300).assign(x4=lambda f: f["x0"] + f["x1"])
+    duck.put("source", frame)
+    duck.run("fit", n_components=4)
+    duck.execute("UPDATE source SET x4 = x4 + 0.1 WHERE id = 3")
+    duck.run("transform")
+    relation = re.search("breaks the relation between (.*?)\\. ", report(duck).text("outliers"))[1]
+    assert set(re.findall(r"x\d", relation)) == {"x0", "x1", "x4"}
+
+
+def test_causes_are_read_back_from_a_long_table(db):
+    frame = sensors(300).drop(columns="id")
+    frame.loc[50, "x2"] += 5
+    db.put("source", frame.melt("seen", var_name="tag", value_name="reading"))
+    db.run("fit_transform", key_columns="seen", pivot_column="tag", value_column="reading", n_components=2)
+    worst = report(db).table("outliers")[0]
+    assert (worst[0], worst[-1].split()[0]) == ("2024-03-01 12:30:00", "x2")

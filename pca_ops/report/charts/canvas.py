@@ -79,12 +79,11 @@ class Chart:
 
     def dots(self, xs: Any, ys: Any, radius: float, marks: Sequence[Mark]) -> None:
         if marks:
-            (line,) = self.axes.plot(xs, ys, "o", markersize=2 * radius, clip_on=False, zorder=3)
-            line.set_in_layout(False)
+            (line,) = self.axes.plot(xs, ys, "o", markersize=2 * radius, clip_on=False, in_layout=False, zorder=3)
             self._remember(line, marks)
 
     def line(self, xs: Any, ys: Any, style: str) -> None:
-        self.paint(self.axes.plot(xs, ys)[0], style)
+        self.paint(self.axes.plot(xs, ys, clip_on=False, in_layout=False)[0], style)
 
     def note(self, text: str, at: tuple[Any, Any], offset: tuple[float, float], **placing: Any) -> None:
         note = self.axes.annotate(text, at, offset, textcoords="offset points", zorder=4, **placing)
