@@ -259,7 +259,7 @@ def test_an_imported_version_has_a_report(duck):
 
 
 def test_where_no_cause_can_be_told_the_broken_relation_is_named(duck):
-    frame = oracle.table(300).assign(x4=lambda f: f["x0"] + f["x1"])
+    frame = sensors(300).drop(columns=["seen", "x5"]).assign(x4=lambda f: f["x0"] + f["x1"])
     duck.put("source", frame)
     duck.run("fit", n_components=4)
     duck.execute("UPDATE source SET x4 = x4 + 0.1 WHERE id = 3")

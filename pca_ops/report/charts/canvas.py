@@ -97,7 +97,7 @@ class Chart:
         low, high = min(0, min(values)), max(0, max(values))
         if not 0 < 5 * usual < (reach := max(high, -low)):
             return ""
-        near = ticker.MaxNLocator(2 if low < 0 else 3, steps=[1, 2, 5, 10]).tick_values(0, 1.2 * usual)
+        near = ticker.MaxNLocator(2 if low < 0 else 3, steps=[1, 2, 3, 4, 5, 10]).tick_values(0, 1.2 * usual)
         knee = float(near[-1])
         decades = float(np.log10(reach / knee))
         low, high = (end * 1.1 * max(abs(end) / knee, 1) ** 0.08 for end in (low, high))
@@ -106,8 +106,8 @@ class Chart:
         ticks = np.unique([tick for tick in [*-ticks, *ticks] if low <= tick <= high])
         getattr(self.axes, f"set_{axis}ticks")(ticks, map(compact, ticks))
         self.axes.minorticks_off()
-        for start, end in ((low, -knee), (knee, high)):
-            if start < end:
+        for start, end in ((-knee, low), (knee, high)):
+            if abs(end) > knee:
                 self.paint((self.axes.axvspan if axis == "x" else self.axes.axhspan)(start, end, zorder=0), "far")
         self.axes.set(**{f"{axis}lim": (low, high)})
         return " · log scale where shaded"

@@ -11,7 +11,7 @@ from pca_ops.report.records import checked_time
 from pca_ops.report.timeline import Timeline
 from pca_ops.report.words import compact, counted, moment, number, text
 
-FLOOR = 1e-3  # of a ratio, as 0 has no place on a logarithmic scale
+FLOOR, CEILING = 1e-3, 1e6  # of a ratio drawn: 0 has no logarithm, and one wild row would flatten the rest
 _DATE_FORMATS = ["%Y", "%b %Y", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]  # for ticks a year apart, a month, a day…
 _ROUND_DATE_FORMATS = ["", "%b %Y", "%b %d", "%b %d", "%H:%M", "%H:%M"]  # for a new year among months, and so on
 
@@ -20,8 +20,8 @@ def over_time(facts: Facts, timeline: Timeline, statistic: str) -> Picture:
     """The mean and the worst row of each period, as multiples of the limit that judged them."""
     periods = [period for period in timeline.periods if statistic in period.mean]
     times = dates.date2num([period.start + timeline.step / 2 for period in periods])
-    means = np.maximum([period.mean[statistic] for period in periods], FLOOR)
-    worst = np.maximum([period.worst[statistic] for period in periods], FLOOR)
+    means = np.clip([period.mean[statistic] for period in periods], FLOOR, CEILING)
+    worst = np.clip([period.worst[statistic] for period in periods], FLOOR, CEILING)
     marks = [
         Mark(
             "dot alarm" if p.worst[statistic] > 1 else "dot rest",
@@ -44,7 +44,7 @@ def over_time(facts: Facts, timeline: Timeline, statistic: str) -> Picture:
         _ratios_up(c, min(means.min(), 0.1), max(worst.max(), 1.5), base=10)
         _dates_across(c, timeline.start, timeline.end)
         across = f"{text(timeline.column)}, {moment(timeline.start)} to {moment(timeline.end)}"
-        return c.picture(across, f"{statistic} over its limit")
+        return c.picture(across, f"{statistic} over its limit{', up to 1M×' * bool(worst.max() == CEILING)}")
 
 
 def _dates_across(c: Chart, start: datetime, end: datetime) -> None:
