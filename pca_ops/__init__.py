@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pca_ops.errors import DriftError, MissingModelError, PCAError, TransientError, UserError
     from pca_ops.jobs.applying import reconstruct, transform
     from pca_ops.jobs.checking import check_drift
     from pca_ops.jobs.exporting import export_sql
@@ -16,8 +15,9 @@ if TYPE_CHECKING:
     from pca_ops.jobs.moving import export_model, import_model, save_model
     from pca_ops.jobs.reporting import render_report
     from pca_ops.model import Model
-    from pca_ops.result import Result
-    from pca_ops.run import Run
+    from pca_ops.spec.errors import DriftError, MissingModelError, PCAError, TransientError, UserError
+    from pca_ops.spec.result import Result
+    from pca_ops.spec.run import Run
 
 __all__ = [
     "DriftError",
@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": "DriftError MissingModelError PCAError TransientError UserError",
+    "spec.errors": "DriftError MissingModelError PCAError TransientError UserError",
     "jobs.applying": "reconstruct transform",
     "jobs.checking": "check_drift",
     "jobs.exporting": "export_sql",
@@ -54,8 +54,8 @@ _HOMES = {
     "jobs.moving": "export_model import_model save_model",
     "jobs.reporting": "render_report",
     "model": "Model",
-    "result": "Result",
-    "run": "Run",
+    "spec.result": "Result",
+    "spec.run": "Run",
 }
 
 

@@ -7,15 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # From the top. A module may import from its own room and from those after it.
-ROOMS = """
-    __main__ cli jobs report export publish registry warehouse
-
-    fitting lifecycle model in_memory
-
-    steps core chunk threads spec
-
-    batching text run errors result
-"""
+ROOMS = "__main__ cli jobs report export publish registry fitting lifecycle model steps core engines execution spec"
 DRIVERS = {"duckdb", "sqlite3", "psycopg", "pymysql", "pyspark", "adbc_driver_manager", "adbc_driver_postgresql"}
 MODULES = [path for path in sorted((ROOT / "pca_ops").rglob("*.py")) if path != ROOT / "pca_ops" / "__init__.py"]
 
@@ -33,11 +25,11 @@ def test_a_room_knows_only_what_it_should(room):
     order = ROOMS.split()
     found = [name for path in MODULES if room_of(path) == room for name in imports(path)]
     ours, others = {name[1] for name in found if name[0] == "pca_ops" and name[1:]}, {name[0] for name in found}
-    assert found and ours <= set(order[order.index(room) :])
+    assert found and ours <= {*order[order.index(room) :], *(["engines"] if room == "execution" else [])}
     assert not others & {"airflow", "pca_airflow", "pandas", "polars"}
-    assert room == "in_memory" or "sklearn" not in others
-    assert room == "warehouse" or not others & DRIVERS
-    assert room != "warehouse" or not ours & {"model", "steps", "core"}
+    assert room == "model" or "sklearn" not in others
+    assert room in ("engines", "execution") or not others & DRIVERS
+    assert room != "engines" or not ours & {"model", "steps", "core"}
     assert room != "core" or "pyarrow" not in others
     assert order.index(room) < order.index("spec") or "numpy" not in others
 

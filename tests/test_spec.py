@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.relativedelta import relativedelta
 
-from pca_ops.errors import ArgumentError
-from pca_ops.spec import FitSpec
+from pca_ops.spec.errors import ArgumentError
+from pca_ops.spec.jobs import FitSpec
 
 WINDOW = {"time_column": "t", "window_start": "2024-01-02", "window_end": "2024-01-03"}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pca_ops.threads import blas_threads
+from pca_ops.execution.threads import blas_threads
 from tests.support import databases, oracle
 
 

@@ -14,8 +14,8 @@ import typer
 import pca_ops
 from pca_ops.cli import display
 from pca_ops.cli.commands import COMMANDS, Command
-from pca_ops.errors import ArgumentError, DriftError, PCAError
 from pca_ops.spec import values
+from pca_ops.spec.errors import ArgumentError, DriftError, PCAError
 
 FAILED, WRONG_USAGE, DRIFTED = 1, 2, 3
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pca_ops import spec
+from pca_ops.spec import jobs as spec
 from pca_ops.spec.arguments import Spec
 
 

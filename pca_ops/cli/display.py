@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pca_ops.result import Result
-from pca_ops.run import Run
+from pca_ops.spec.result import Result
+from pca_ops.spec.run import Run
 
 MAX_GROUPS_SHOWN = 5
 

@@ -12,7 +12,7 @@ from pca_ops.core.orientation import Reference, in_order_of, orient
 from pca_ops.core.rotation import explained as explained_after
 from pca_ops.core.rotation import rotation
 from pca_ops.core.spectrum import EPSILON, Spectrum, spectrum_of, varying
-from pca_ops.errors import UserError
+from pca_ops.spec.errors import UserError
 
 DEFAULT_SHARE = 0.95
 EIGENVALUE_TIE = 1e-6

@@ -11,13 +11,13 @@ from pca_ops.core import Bools, Floats
 from pca_ops.core.decomposition import Decomposition, Settings, decompose, fittable
 from pca_ops.core.moments import Moments
 from pca_ops.core.orientation import Reference
-from pca_ops.errors import UserError, listing, suggestion
 from pca_ops.fitting.calibration import ROWS_PER_FEATURE, Calibrated, Evidence, calibrate
 from pca_ops.fitting.passes import Studied
+from pca_ops.spec.errors import UserError, listing, suggestion
+from pca_ops.spec.text import match
 from pca_ops.steps.labels import places_of
 from pca_ops.steps.layout import Fitted, Layout
 from pca_ops.steps.summary import Summary
-from pca_ops.text import match
 
 log = logging.getLogger("pca_ops")
 

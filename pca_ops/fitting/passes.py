@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_ops.chunk import Chunk
 from pca_ops.core import divide, robust, transforms
 from pca_ops.core.decomposition import Settings, working_model
-from pca_ops.errors import UserError, listing
+from pca_ops.execution.chunk import Chunk
 from pca_ops.fitting import screening
+from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.layout import Fitted, Inputs, Layout
 from pca_ops.steps.refining import Trimming
 from pca_ops.steps.sample import Drawn, Sampler

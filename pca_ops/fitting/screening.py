@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from pca_ops.core import Floats
-from pca_ops.errors import UserError
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.extremes import Extremes
 from pca_ops.steps.layout import Layout
 

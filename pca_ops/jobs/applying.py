@@ -4,17 +4,17 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from pca_ops.errors import TransientError
+from pca_ops.execution.rows import Output, Rows
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.choosing import Choice, choose, version_for
 from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.results import ResultsTable, destination_name
 from pca_ops.jobs.session import Session, job
 from pca_ops.jobs.version import NewVersion
-from pca_ops.result import Result
-from pca_ops.spec import ReconstructSpec, TransformSpec
 from pca_ops.spec.arguments import Writing
-from pca_ops.warehouse.rows import Output, Rows
+from pca_ops.spec.errors import TransientError
+from pca_ops.spec.jobs import ReconstructSpec, TransformSpec
+from pca_ops.spec.result import Result
 
 log = logging.getLogger("pca_ops")
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.errors import UserError
+from pca_ops.engines.schema import TableName
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.report.records import Record
 from pca_ops.report.scores import MAX_CAUSES, Row
-from pca_ops.spec import TransformSpec
+from pca_ops.spec.errors import UserError
+from pca_ops.spec.jobs import TransformSpec
 from pca_ops.steps.scores import Scores
-from pca_ops.warehouse.schema import TableName
 
 MOST_READ = 5000  # each key column is filtered by itself, which lets other combinations in
 ADVICE = "Score with top_contributors to store each row's causes."
@@ -61,7 +61,7 @@ def _score_again(
     spec = TransformSpec(model_name=model.name, source_table=str(table), destination_table="", key_columns=tuple(keys))
     plan = planning.for_model(session, spec, model)
     filters = [
-        f"{db.field(column)} IN ({', '.join(sorted({db.literal(row.key[i]) for row in rows}))})"
+        f"{db.sql.field(column)} IN ({', '.join(sorted({db.sql.literal(row.key[i]) for row in rows}))})"
         for i, column in enumerate(plan.keys)
         if not isinstance(rows[0].key[i], bytes | memoryview)  # which has no literal that all databases read
     ]

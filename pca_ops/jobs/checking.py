@@ -9,8 +9,8 @@ from pca_ops.jobs import plan as planning
 from pca_ops.jobs.choosing import choose
 from pca_ops.jobs.session import Session, job
 from pca_ops.model import Model
-from pca_ops.result import Result
-from pca_ops.spec import DriftSpec
+from pca_ops.spec.jobs import DriftSpec
+from pca_ops.spec.result import Result
 from pca_ops.steps.drift import sum_for_drift
 
 log = logging.getLogger("pca_ops")

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pca_ops.engines.schema import TableName
 from pca_ops.jobs.modelling import model_figures
 from pca_ops.jobs.session import Session
 from pca_ops.lifecycle.history import is_later
@@ -13,7 +14,6 @@ from pca_ops.model import Model
 from pca_ops.publish.target import VERSION
 from pca_ops.registry import models, promotions
 from pca_ops.spec.arguments import Reading, ScoreColumns, StoredModel, Window, Writing
-from pca_ops.warehouse.schema import TableName
 
 log = logging.getLogger("pca_ops")
 
@@ -64,5 +64,5 @@ def _holds(session: Session, table: TableName, version: int | None) -> bool:
     db = session.destination
     if not db.exists(table) or VERSION.name not in db.describe_table(table).by_name:
         return False
-    column = db.table(table, [VERSION.name]).c[VERSION.name]
+    column = db.sql.table(table, [VERSION.name]).c[VERSION.name]
     return bool(db.values(sa.select(column).where(column == version).limit(1)))

@@ -6,12 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pca_ops.errors import listing
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Kind, TableName
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.session import Session, job
-from pca_ops.spec import FitSpec, FitTransformSpec
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import Column, Kind, TableName
+from pca_ops.spec.errors import listing
+from pca_ops.spec.jobs import FitSpec, FitTransformSpec
 
 log = logging.getLogger("pca_ops")
 
@@ -37,7 +37,7 @@ def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
             lacking["keep_columns"] = labels
     if not plan.keys:
         log.info("%s has no key, so %s numbers its rows as they are read. Or name key_columns.", table, ROW_NUMBER)
-        numbered = f"SELECT ROW_NUMBER() OVER (ORDER BY (SELECT 1)) AS {ROW_NUMBER}, t.* FROM {db.ref(table)} t"
+        numbered = f"SELECT ROW_NUMBER() OVER (ORDER BY (SELECT 1)) AS {ROW_NUMBER}, t.* FROM {db.sql.ref(table)} t"
         lacking |= {"source_table": None, "sql": numbered, "key_columns": [ROW_NUMBER]}
     return lacking
 
@@ -45,5 +45,5 @@ def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
 def _is_label(db: Warehouse, table: TableName, column: Column) -> bool:
     if column.kind not in (Kind.TEXT, Kind.BOOLEAN):
         return False
-    sample = sa.select(db.table(table, [column.name]).c[column.name]).limit(ROWS_SAMPLED).subquery()
+    sample = sa.select(db.sql.table(table, [column.name]).c[column.name]).limit(ROWS_SAMPLED).subquery()
     return 0 < db.values(sa.select(sa.func.count(sample.c[column.name].distinct())))[0] <= MAX_LABEL_VALUES

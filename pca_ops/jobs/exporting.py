@@ -3,17 +3,17 @@
 import re
 from dataclasses import replace
 
+from pca_ops.engines.expressions import expressions_for
+from pca_ops.engines.lookup import existing_table, find_table, table_to_write
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Kind, Relation
 from pca_ops.export import Query
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.session import Session, job
 from pca_ops.model import Model
 from pca_ops.publish import views
 from pca_ops.registry import models
-from pca_ops.spec import ExportSpec, TransformSpec
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.expressions import expressions_for
-from pca_ops.warehouse.lookup import existing_table, find_table, table_to_write
-from pca_ops.warehouse.schema import Column, Kind, Relation
+from pca_ops.spec.jobs import ExportSpec, TransformSpec
 
 _REF = "\0"  # stands for the dbt model: no name or label can hold it
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pca_ops.errors import UserError, listing, suggestion
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import NUMERIC, Column, Kind, Selection
 from pca_ops.fitting.screening import is_named_as_identifier
 from pca_ops.jobs.text_columns import refuse_numeric_text
 from pca_ops.spec.arguments import Fitting
+from pca_ops.spec.errors import UserError, listing, suggestion
+from pca_ops.spec.text import match
 from pca_ops.steps.layout import Layout
-from pca_ops.text import match
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import NUMERIC, Column, Kind, Selection
 
 log = logging.getLogger("pca_ops")
 
@@ -101,8 +101,8 @@ def _automatic(db: Warehouse, rows: Selection, free: Sequence[Column]) -> list[C
 def _with_length(db: Warehouse, rows: Selection, column: Column) -> Column:
     if column.size:
         return column
-    present = replace(rows, filters=[f"{db.field(column)} IS NOT NULL"], limit=25)
-    lengths = Counter(filter(None, db.values(db.select([db.array_length(column)], present))))
+    present = replace(rows, filters=[f"{db.sql.field(column)} IS NOT NULL"], limit=25)
+    lengths = Counter(filter(None, db.values(db.sql.select([db.sql.array_length(column)], present))))
     if not lengths:
         raise UserError(
             f"Array column {column.name!r} has no values in the rows read. Check the source, or exclude it."

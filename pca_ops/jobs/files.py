@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import IO, Any
 
-from pca_ops.errors import UserError
+from pca_ops.spec.errors import UserError
 
 
 def read(source: str | IO[Any], most: int) -> str | bytes:

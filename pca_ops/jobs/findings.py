@@ -2,7 +2,7 @@
 
 import logging
 
-from pca_ops.errors import UserError, listing
+from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.layout import Inputs, Layout
 from pca_ops.steps.tally import Tally
 

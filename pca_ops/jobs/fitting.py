@@ -1,6 +1,5 @@
 """The jobs that make a new version."""
 
-from pca_ops.errors import TransientError
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.applying import Scored
 from pca_ops.jobs.choosing import Choice
@@ -9,8 +8,9 @@ from pca_ops.jobs.results import ResultsTable
 from pca_ops.jobs.session import Session, job
 from pca_ops.jobs.version import NewVersion, next_version
 from pca_ops.registry import promotions
-from pca_ops.result import Result
-from pca_ops.spec import FitSpec, FitTransformSpec
+from pca_ops.spec.errors import TransientError
+from pca_ops.spec.jobs import FitSpec, FitTransformSpec
+from pca_ops.spec.result import Result
 
 
 @job(FitSpec)

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pca_ops.jobs.session import Session, job
-from pca_ops.result import Result
-from pca_ops.spec import ListSpec
+from pca_ops.spec.jobs import ListSpec
+from pca_ops.spec.result import Result
 
 
 class Committed(NamedTuple):

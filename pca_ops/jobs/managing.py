@@ -8,8 +8,8 @@ from pca_ops.lifecycle.history import Standing
 from pca_ops.model import Model
 from pca_ops.publish.switch import cited_versions
 from pca_ops.registry import models, promotions, windows
-from pca_ops.result import Result
-from pca_ops.spec import ListSpec, LoadSpec, PromoteSpec, PruneSpec
+from pca_ops.spec.jobs import ListSpec, LoadSpec, PromoteSpec, PruneSpec
+from pca_ops.spec.result import Result
 
 
 @job(LoadSpec, writes=False)

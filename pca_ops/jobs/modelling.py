@@ -9,7 +9,7 @@ import numpy as np
 
 from pca_ops.core import limits
 from pca_ops.core.decomposition import Settings
-from pca_ops.errors import UserError, listing
+from pca_ops.execution.rows import Rows
 from pca_ops.fitting import model as fitting
 from pca_ops.fitting import passes
 from pca_ops.jobs import rolling
@@ -18,11 +18,11 @@ from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.spec.arguments import Fitting
+from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.layout import Fitted
 from pca_ops.steps.summary import Summary
 from pca_ops.steps.supplementary import Describe
 from pca_ops.steps.tally import Tally
-from pca_ops.warehouse.rows import Rows
 
 log = logging.getLogger("pca_ops")
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any
 
-from pca_ops.errors import ArgumentError
 from pca_ops.jobs import files
 from pca_ops.jobs.session import Session, job
 from pca_ops.jobs.version import Arrival, so_far
 from pca_ops.lifecycle import gates, model_file
 from pca_ops.model import Model
 from pca_ops.registry import models
-from pca_ops.result import Result
-from pca_ops.spec import ExportModelSpec, ImportModelSpec, SaveModelSpec
 from pca_ops.spec.arguments import Storing
+from pca_ops.spec.errors import ArgumentError
+from pca_ops.spec.jobs import ExportModelSpec, ImportModelSpec, SaveModelSpec
+from pca_ops.spec.result import Result
 
 
 @job(ExportModelSpec, writes=False)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from pca_ops.errors import UserError, listing
+from pca_ops.engines.expressions import expressions_for
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Kind, Relation, Selection
+from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.labels import Labels, places_of
 from pca_ops.steps.layout import REPEATS
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.expressions import expressions_for
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
 log = logging.getLogger("pca_ops")
 
@@ -21,10 +21,12 @@ SAMPLE_ROWS = 1000
 
 def series_in(db: Warehouse, rows: Selection, pivot: Column) -> list[str]:
     """The values of the pivot column, up to one more than the limit."""
-    value = expressions_for(db).text(pivot) if pivot.kind is Kind.TEXT else db.field(pivot)
-    present = db.select([value], rows, f"{db.field(pivot)} IS NOT NULL")
+    value = expressions_for(db).text(pivot) if pivot.kind is Kind.TEXT else db.sql.field(pivot)
+    present = db.sql.select([value], rows, f"{db.sql.field(pivot)} IS NOT NULL")
     distinct = Selection(relation=Relation(f"(SELECT DISTINCT c0 FROM ({present}) pca_long)", []), limit=MAX_SERIES + 1)
-    found = [each.decode() if isinstance(each, bytes) else each for each in db.values(db.select(["src.c0"], distinct))]
+    found = [
+        each.decode() if isinstance(each, bytes) else each for each in db.values(db.sql.select(["src.c0"], distinct))
+    ]
     return Labels.of([pa.array(sorted(found, key=lambda each: (isinstance(each, str), each)))]).values if found else []
 
 
@@ -53,23 +55,24 @@ def widened(
     if clashes := [column.name for column in others if column.name in (pivot.name, value.name)]:
         raise UserError(f"{listing(clashes)} is pivoted, and so can't be a key or have another role. Leave it out.")
     names = [*(column.name for column in others), *series]
-    seen = [name if db.names_have_case else name.casefold() for name in names]
+    seen = [name if db.sql.names_have_case else name.casefold() for name in names]
     if twice := [name for name, key in zip(names, seen, strict=True) if not name or seen.count(key) > 1]:
         raise UserError(
             f"pivot_column {pivot.name!r} holds {twice[-1]!r}, which can't name a column beside the others "
             f"({listing(names)}). Rename that series in sql."
         )
     for name in series:
-        db.check_name(name, f"A value of pivot_column {pivot.name!r}")
+        db.sql.check_name(name, f"A value of pivot_column {pivot.name!r}")
 
     sql = expressions_for(db)
     place = f"CASE {' '.join(f'WHEN {sql.equals(pivot, name)} THEN {i}' for i, name in enumerate(series))} END"
-    long = db.select([place, sql.double(value), *map(db.field, others)], rows)
+    long = db.sql.select([place, sql.double(value), *map(db.sql.field, others)], rows)
     groups, repeats = [f"c{i + 2}" for i in range(len(others))], "COUNT(c0) - COUNT(DISTINCT c0)"
     # A job refuses a repeated cell. Exported SQL can't, and so takes its row for missing.
     cells = [f"CASE WHEN {repeats} = 0 THEN MAX(CASE WHEN c0 = {i} THEN c1 END) END" for i in range(len(series))]
     listed = (
-        f"{cell} AS {db.quote(name)}" for cell, name in zip([*groups, *cells, repeats], [*names, REPEATS], strict=True)
+        f"{cell} AS {db.sql.quote(name)}"
+        for cell, name in zip([*groups, *cells, repeats], [*names, REPEATS], strict=True)
     )
     wide = f"(SELECT {', '.join(listed)} FROM ({long}) pca_long GROUP BY {', '.join(groups)})"
     columns = [*others, *(Column(name, Kind.FLOAT, 8) for name in series)]
@@ -80,7 +83,7 @@ def suggest(db: Warehouse, rows: Selection, feature: Column, spare: Sequence[Col
     """One measurement beside a label that repeats is most likely a long table."""
     labels = [column for column in spare if column.kind is Kind.TEXT]
     sample = (
-        db.execute(db.select([db.text_start(c, 100) for c in labels], replace(rows, limit=SAMPLE_ROWS)))
+        db.execute(db.sql.select([db.sql.text_start(c, 100) for c in labels], replace(rows, limit=SAMPLE_ROWS)))
         if labels
         else []
     )

@@ -8,20 +8,20 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pca_ops.errors import UserError, listing
+from pca_ops.engines.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.execution.rows import Rows
 from pca_ops.fitting.model import Source
 from pca_ops.jobs import features, findings, pivoting, source
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.registry import models
-from pca_ops.spec import DriftSpec
 from pca_ops.spec.arguments import Fitting, Reading, Writing
+from pca_ops.spec.errors import UserError, listing
+from pca_ops.spec.jobs import DriftSpec
+from pca_ops.spec.text import match
 from pca_ops.steps.layout import REPEATS, Inputs, Layout
 from pca_ops.steps.summary import check_size
 from pca_ops.steps.tally import Tally
-from pca_ops.text import match
-from pca_ops.warehouse.rows import Rows
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection, TableName
 
 log = logging.getLogger("pca_ops")
 

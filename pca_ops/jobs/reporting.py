@@ -6,7 +6,7 @@ from pca_ops import report
 from pca_ops.jobs import causes, files
 from pca_ops.jobs.session import Session, job
 from pca_ops.report.gathering import gather
-from pca_ops.spec import ReportSpec
+from pca_ops.spec.jobs import ReportSpec
 
 
 @job(ReportSpec, writes=False)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pca_ops.errors import UserError
+from pca_ops.engines.lookup import table_to_write
+from pca_ops.engines.schema import Column, Kind, TableName
+from pca_ops.execution.rows import Output
 from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.session import Session
 from pca_ops.jobs.version import NewVersion
@@ -13,10 +15,8 @@ from pca_ops.publish import guards, publish
 from pca_ops.publish.switch import Publication, Switching
 from pca_ops.publish.target import ARRAY_SCORES, FEATURES, SCORES, Target
 from pca_ops.spec.arguments import ScoreColumns, Writing
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.scores import Outputs, Reconstruction, Scores
-from pca_ops.warehouse.lookup import table_to_write
-from pca_ops.warehouse.rows import Output
-from pca_ops.warehouse.schema import Column, Kind, TableName
 
 
 def destination_name(session: Session, spec: Writing) -> TableName:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.errors import UserError, listing
 from pca_ops.fitting.calibration import Evidence
 from pca_ops.fitting.model import Earlier
 from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.session import Session
 from pca_ops.registry import windows
 from pca_ops.spec.arguments import Window
+from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.labels import places_of
 from pca_ops.steps.summary import Summary
 

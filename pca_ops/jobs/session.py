@@ -11,17 +11,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from pca_ops import warehouse
-from pca_ops.errors import ArgumentError, DriftError, PCAError, TransientError
+from pca_ops import engines
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import TableName
+from pca_ops.execution.threads import default_threads
 from pca_ops.publish import pending
 from pca_ops.registry import Registry, runs
-from pca_ops.result import Result
-from pca_ops.run import Run
-from pca_ops.spec import PromoteSpec, PruneSpec
 from pca_ops.spec.arguments import Databases, Writing
-from pca_ops.threads import default_threads
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import TableName
+from pca_ops.spec.errors import ArgumentError, DriftError, PCAError, TransientError
+from pca_ops.spec.jobs import PromoteSpec, PruneSpec
+from pca_ops.spec.result import Result
+from pca_ops.spec.run import Run
 
 log = logging.getLogger("pca_ops")
 S = TypeVar("S", bound=Databases)
@@ -150,23 +150,23 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         "destination_url": spec.destination_url,
         "registry_url": spec.registry_url,
     }
-    urls = warehouse.parse_urls({name: value for name, value in typed.items() if value})
+    urls = engines.parse_urls({name: value for name, value in typed.items() if value})
     has_source = hasattr(spec, "source_table")
     if not urls or (has_source and "url" not in urls):
         raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
     destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
     registry = urls.get("registry_url", destination)
-    looks_at_results = isinstance(spec, PruneSpec | PromoteSpec) and warehouse.is_cluster(destination)
+    looks_at_results = isinstance(spec, PruneSpec | PromoteSpec) and engines.is_cluster(destination)
     if not (isinstance(spec, Writing) or looks_at_results):
         destination = registry
     source = urls["url"] if has_source else registry
-    warehouse.check_roles(source, destination, registry, moves_rows=isinstance(spec, Writing))
+    engines.check_roles(source, destination, registry, moves_rows=isinstance(spec, Writing))
     written = [*([destination, registry] if writes else []), *([source] if getattr(spec, "view", None) else [])]
 
     with ExitStack() as stack:
         # In one order, so that two jobs never wait for each other's files.
         opened = {
-            url: stack.enter_context(warehouse.connect(url, run, writable=url in written))
+            url: stack.enter_context(engines.connect(url, run, writable=url in written))
             for url in sorted({source, destination, registry}, key=str)
         }
         identity = opened[source].identity()

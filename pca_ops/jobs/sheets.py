@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pca_ops.errors import UserError, listing
+from pca_ops.engines.expressions import expressions_for
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import NUMERIC, Column, Kind, Relation, Selection
 from pca_ops.jobs.text_columns import is_blank, is_number
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.expressions import expressions_for
-from pca_ops.warehouse.schema import NUMERIC, Column, Kind, Relation, Selection
+from pca_ops.spec.errors import UserError, listing
 
 SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 40
@@ -47,9 +47,10 @@ def check_header(db: Warehouse, relation: Relation) -> None:
             "line, or give read_csv its delim, skip or null_padding (SQLite's .import has .separator and --skip)."
         )
     cells = [
-        db.text_start(c, 60) if c.kind is Kind.TEXT else db.field(c) if c.kind in NUMERIC else "NULL" for c in columns
+        db.sql.text_start(c, 60) if c.kind is Kind.TEXT else db.sql.field(c) if c.kind in NUMERIC else "NULL"
+        for c in columns
     ]
-    sample = db.execute(db.select(cells, Selection(relation=relation, limit=SAMPLE_ROWS)))
+    sample = db.execute(db.sql.select(cells, Selection(relation=relation, limit=SAMPLE_ROWS)))
     rows = [["" if cell is None else str(cell).strip() for cell in row] for row in sample]
     numeric = [j for j, texts in enumerate(zip(*rows, strict=True)) if _mostly_numbers(texts)]
     _refuse_words(names, rows, numeric)
@@ -109,12 +110,15 @@ def without_empty_rows(db: Warehouse, relation: Relation) -> list[str]:
     """The condition that drops blank lines and rows of bare separators, where there may be some."""
 
     def filled(columns: Sequence[Column]) -> str:
-        tests = (f"TRIM({db.field(c)}) <> ''" if c.kind is Kind.TEXT else f"{db.field(c)} IS NOT NULL" for c in columns)
+        tests = (
+            f"TRIM({db.sql.field(c)}) <> ''" if c.kind is Kind.TEXT else f"{db.sql.field(c)} IS NOT NULL"
+            for c in columns
+        )
         return f"CASE {' '.join(f'WHEN {test} THEN 1' for test in tests)} ELSE 0 END"
 
     # The first columns settle it for most files, and the job then needn't read every column.
     empty = Selection(relation=relation, filters=[f"{filled(relation.columns[:3])} = 0"], limit=1)
-    return [f"{filled(relation.columns)} = 1"] if db.execute(db.select(["1"], empty)) else []
+    return [f"{filled(relation.columns)} = 1"] if db.execute(db.sql.select(["1"], empty)) else []
 
 
 def refuse_totals(db: Warehouse, selection: Selection) -> None:
@@ -122,7 +126,7 @@ def refuse_totals(db: Warehouse, selection: Selection) -> None:
     sql = expressions_for(db)
     columns = [c for c in selection.numbers if c.kind in NUMERIC or c.kind is Kind.TEXT][:8]
     numbers = [f"CASE WHEN ABS({x}) < 1e100 THEN {x} END" for x in map(sql.double_or_null, columns)]
-    texts = [db.text_start(c, 40) for c in selection.relation.columns if c.kind is Kind.TEXT and not c.item][:3]
+    texts = [db.sql.text_start(c, 40) for c in selection.relation.columns if c.kind is Kind.TEXT and not c.item][:3]
     if not numbers:
         return
     tests = " OR ".join(f"LOWER(TRIM({text})) LIKE '{label}'" for text in texts for label in _LABELS)
@@ -130,14 +134,14 @@ def refuse_totals(db: Warehouse, selection: Selection) -> None:
     figures = ("COUNT({})", "COUNT(NULLIF({}, 0))", "SUM({})", "MIN({})", "MAX({})")
     aggregates = ", ".join(figure.format(f"c{j + 1}") for figure in figures for j in range(len(numbers)))
     ((n_labelled, *found),) = db.execute(
-        f"SELECT SUM(c0), {aggregates} FROM ({db.select([labelled, *numbers], selection)}) t"
+        f"SELECT SUM(c0), {aggregates} FROM ({db.sql.select([labelled, *numbers], selection)}) t"
     )
     counts, nonzero, sums, lows, highs = np.array(found, float).reshape(len(figures), -1)
     telling = nonzero >= 4  # among a few values, or among indicators, one is easily the sum of the others
 
     def rows_where(condition: str) -> tuple[Sequence[Sequence[Any]], NDArray]:
         chosen = replace(selection, filters=[*selection.filters, condition], limit=1000)
-        rows = db.execute(db.select([*numbers, *texts], chosen))
+        rows = db.execute(db.sql.select([*numbers, *texts], chosen))
         return rows, np.array([row[: len(numbers)] for row in rows], float).reshape(-1, len(numbers))
 
     def refuse_matches(
@@ -175,7 +179,7 @@ def check_values(db: Warehouse, selection: Selection, *, chosen_automatically: b
     """Numbers that are something else."""
     columns = [c for c in selection.numbers if c.kind in NUMERIC or c.kind is Kind.TEXT]
     numbers = [*map(expressions_for(db).double_or_null, columns)]
-    sample = db.execute(db.select(numbers, replace(selection, limit=SAMPLE_ROWS))) if columns else []
+    sample = db.execute(db.sql.select(numbers, replace(selection, limit=SAMPLE_ROWS))) if columns else []
     for column, cells in zip(columns, np.array(sample, float).T, strict=False):
         values = cells[np.abs(cells) < 1e100]
         if chosen_automatically and _are_serial_dates(column.name, values):

@@ -5,15 +5,15 @@ from datetime import UTC
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from pca_ops.engines import query
+from pca_ops.engines.clocks import offset_at
+from pca_ops.engines.lookup import existing_table
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Kind, Relation, Selection
 from pca_ops.jobs import sheets
 from pca_ops.jobs.session import Session
 from pca_ops.spec.arguments import Fitting, Reading
 from pca_ops.steps.layout import Layout
-from pca_ops.warehouse import query
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.clocks import offset_at
-from pca_ops.warehouse.lookup import existing_table
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
 CHUNK_VALUES = 1 << 19  # 4 MB of doubles
 
@@ -71,7 +71,7 @@ def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:
 def shown(db: Warehouse, rows: Selection, spec: Reading) -> str:
     """The source in words that are safe to store and show."""
     table = rows.relation.table
-    return str(table or "") if table or not spec.sql else query.without_strings(db.query_parts(str(spec.sql)))
+    return str(table or "") if table or not spec.sql else query.without_strings(db.sql.query_parts(str(spec.sql)))
 
 
 def identity(session: Session, rows: Selection) -> list[Any]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from unicodedata import normalize
 
-from pca_ops.errors import UserError
-from pca_ops.text import how_to_read
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import Column, Selection
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Selection
+from pca_ops.spec.errors import UserError
+from pca_ops.spec.text import how_to_read
 
 SAMPLE_ROWS = 1000
 _BLANKS = (
@@ -54,11 +54,11 @@ def _count_with_one_unit(texts: Sequence[str]) -> int:
 
 def _text_samples(db: Warehouse, rows: Selection, texts: Sequence[Column]) -> Iterator[tuple[Column, list[str]]]:
     """Each column's first values. One that is blank in the first rows is sought further on."""
-    blanks = ", ".join(map(db.literal, _BLANKS))
+    blanks = ", ".join(map(db.sql.literal, _BLANKS))
     filters: list[str] = []
     while texts:
-        starts = [db.text_start(column, 40) for column in texts]
-        sample = db.execute(db.select(starts, replace(rows, filters=filters, limit=SAMPLE_ROWS)))
+        starts = [db.sql.text_start(column, 40) for column in texts]
+        sample = db.execute(db.sql.select(starts, replace(rows, filters=filters, limit=SAMPLE_ROWS)))
         blank = []
         for column, cells in zip(texts, zip(*sample, strict=True), strict=False):
             yield column, (values := [str(cell).strip() for cell in cells if cell is not None])
@@ -67,4 +67,4 @@ def _text_samples(db: Warehouse, rows: Selection, texts: Sequence[Column]) -> It
         if len(sample) < SAMPLE_ROWS or (filters and blank == texts):
             return
         texts = blank
-        filters = [f"({' OR '.join(f'LOWER(TRIM({db.text_start(c, 40)})) NOT IN ({blanks})' for c in blank)})"]
+        filters = [f"({' OR '.join(f'LOWER(TRIM({db.sql.text_start(c, 40)})) NOT IN ({blanks})' for c in blank)})"]

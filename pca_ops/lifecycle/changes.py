@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pca_ops.core import Floats, divide
-from pca_ops.errors import listing
 from pca_ops.model import Model
+from pca_ops.spec.errors import listing
 
 MOST_OF_A_KIND = 3
 MOVED_MEAN = 0.5  # standard deviations

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pca_ops.errors import UserError, listing
 from pca_ops.lifecycle.history import History
 from pca_ops.model import Model
+from pca_ops.spec.errors import UserError, listing
 
 # Windows of one schedule differ in length by up to this: February against March, or a day when clocks change.
 SAME_LENGTH = 0.85

@@ -15,10 +15,10 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from pca_ops.core import Floats, Ints
-from pca_ops.errors import UserError
 from pca_ops.lifecycle.soundness import Damaged, require, whole_model
 from pca_ops.model import Model
 from pca_ops.spec.arguments import Window
+from pca_ops.spec.errors import UserError
 from pca_ops.spec.values import instant
 
 FORMAT, FORMAT_VERSION = "pca-ops model", 1  # raise it whenever a released field is added or changes its meaning

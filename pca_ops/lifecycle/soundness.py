@@ -7,8 +7,8 @@ import numpy as np
 
 from pca_ops.core import transforms
 from pca_ops.core.decomposition import Components
-from pca_ops.errors import UserError
 from pca_ops.model import Model
+from pca_ops.spec.errors import UserError
 from pca_ops.spec.modelling import MissingValues, Modelling
 from pca_ops.steps.layout import Layout
 from pca_ops.steps.summary import check_size

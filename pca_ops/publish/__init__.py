@@ -8,11 +8,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pca_ops.engines.schema import TableName
+from pca_ops.execution.rows import Output
 from pca_ops.publish import guards
 from pca_ops.publish.target import ARRAY_SCORES, RUN_ID, VERSION, Target
 from pca_ops.registry import Registry, claims
-from pca_ops.warehouse.rows import Output
-from pca_ops.warehouse.schema import TableName
 
 
 def publish(registry: Registry, target: Target, output: Output, version: int, run_id: str) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from pca_ops.errors import UserError, listing
+from pca_ops.engines.schema import Relation, TableName
 from pca_ops.publish.target import FEATURES, RUN_ID, VERSION, Target
 from pca_ops.registry import Registry, claims
 from pca_ops.registry.migrations import reserved_names
-from pca_ops.warehouse.schema import Relation, TableName
+from pca_ops.spec.errors import UserError, listing
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,13 @@ def _check_columns(target: Target) -> None:
             f"The source's column {clashes[0]!r} has the name of another column in the results. "
             "Leave it out of keep_columns, or rename it in sql."
         )
-    if len(names) > db.max_columns:
+    if len(names) > db.sql.max_columns:
         raise UserError(
-            f"The results need {len(names):,} columns, and the limit on {db.name} is {db.max_columns:,}. "
+            f"The results need {len(names):,} columns, and the limit on {db.name} is {db.sql.max_columns:,}. "
             "Keep fewer components or features, or set scores_as to 'array'."
         )
     for name in names:
-        db.check_name(name, "A column of the results")
+        db.sql.check_name(name, "A column of the results")
 
 
 def _check_shape(target: Target, existing: Existing) -> None:

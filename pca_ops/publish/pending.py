@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pca_ops.errors import TransientError
 from pca_ops.publish.target import RUN_ID, Target
 from pca_ops.registry import Registry, models, runs
-from pca_ops.result import Result
-from pca_ops.run import Run
+from pca_ops.spec.errors import TransientError
+from pca_ops.spec.result import Result
+from pca_ops.spec.run import Run
 
 PUBLISHING, UNFINISHED = "publishing", "unfinished"  # its `job`, while it has the turn and once it has lost it
 GRACE_SECONDS = 5.0  # to take the locks again, after which the job counts as dead

@@ -11,14 +11,14 @@ from typing import Any, Protocol, cast, runtime_checkable
 
 import sqlalchemy as sa
 
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, TableName
+from pca_ops.execution.rows import Output
 from pca_ops.publish import claim_for, guards, holds_one_version, pending, stale_columns
 from pca_ops.publish.target import RUN_ID, VERSION, Target
 from pca_ops.registry import Registry, claims
-from pca_ops.run import Run
 from pca_ops.spec.arguments import Window
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.rows import Output
-from pca_ops.warehouse.schema import Column, TableName
+from pca_ops.spec.run import Run
 
 
 class Draft(Protocol):
@@ -77,9 +77,9 @@ class Publication:
         if self._old and not target.merging:
             guards.check_replaced_rows(self._registry, target, n_rows)
         guards.check_unique(target, stage)
-        keys = [f"{db.ref(target.table)}.{db.quote(key)} = new.{db.quote(key)}" for key in target.unique_by]
+        keys = [f"{db.sql.ref(target.table)}.{db.sql.quote(key)} = new.{db.sql.quote(key)}" for key in target.unique_by]
         matched = sa.literal_column(
-            f"EXISTS (SELECT 1 FROM {db.ref(stage)} new WHERE {' AND '.join(keys)})", sa.Boolean
+            f"EXISTS (SELECT 1 FROM {db.sql.ref(stage)} new WHERE {' AND '.join(keys)})", sa.Boolean
         )
         if kept and target.merging and kept.time_column:
             guards.check_one_match(target, matched, target.clause())
@@ -118,7 +118,7 @@ def cited_versions(registry: Registry, model_name: str, destination: Warehouse) 
         db, versions = within_reach.get(claim.database), cited.setdefault(table, set())
         if db and db.exists(table):
             if VERSION.name in db.describe_table(table).by_name:
-                versions.update(db.values(sa.select(db.table(table, [VERSION.name])).distinct()))
+                versions.update(db.values(sa.select(db.sql.table(table, [VERSION.name])).distinct()))
         elif claim.database != claims.HERE:
             place = {"destination_schema": table.schema, "destination_table": table.name}
             written = registry.select("pca_runs", ["scored_version", "model_version"], model_name=model_name, **place)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Column, Kind, TableName
 from pca_ops.spec.arguments import Window
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import Column, Kind, TableName
 
 VERSION = Column("pca_model_version", Kind.INTEGER, 8)
 RUN_ID = Column("pca_run_id", Kind.TEXT, 32)
@@ -63,11 +63,11 @@ class Target:
         return [column.name for column in self.columns if column.name not in self.unique_by]
 
     def clause(self, table: TableName | None = None, *more: str) -> sa.TableClause:
-        return self.db.table(table or self.table, [*(column.name for column in self.columns), *more])
+        return self.db.sql.table(table or self.table, [*(column.name for column in self.columns), *more])
 
     def scope(self) -> list[sa.ColumnElement]:
         """The conditions on the rows that a replace takes the place of."""
         if not (self.time_column and self.window):
             return []
-        field = self.db.quote(self.time_column.name)
-        return [sa.literal_column(self.db.within(field, self.time_column, self.window, indexed=True))]
+        field = self.db.sql.quote(self.time_column.name)
+        return [sa.literal_column(self.db.sql.within(field, self.time_column, self.window, indexed=True))]

@@ -3,11 +3,11 @@
 import hashlib
 import re
 
-from pca_ops.errors import UserError
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import Relation, TableName
 from pca_ops.registry import Registry
 from pca_ops.registry.migrations import reserved_names
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import Relation, TableName
+from pca_ops.spec.errors import UserError
 
 _MARK = "exported_by_pca_ops_"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"]|"")*"|`[^`]*`""")
@@ -33,7 +33,7 @@ def create(registry: Registry, db: Warehouse, view: TableName, model_name: str, 
         if exists and db.transactional_ddl:
             columns = (db.describe_table(view).columns, db.describe_query(select, {}).columns)
             if len({tuple((column.name, column.native) for column in each) for each in columns}) > 1:
-                db.execute(f"DROP VIEW {db.ref(view)}")
+                db.execute(f"DROP VIEW {db.sql.ref(view)}")
         db.create_view(view, f"SELECT * FROM (\n{select}\n) {mark}", replace=exists)
 
 

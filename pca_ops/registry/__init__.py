@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from pca_ops.errors import UserError
+from pca_ops.engines.lookup import find_schema
+from pca_ops.engines.roles import ROW_ID, Warehouse
+from pca_ops.engines.schema import Column, Kind, TableName
 from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of
+from pca_ops.spec.errors import UserError
 from pca_ops.spec.values import instant
-from pca_ops.warehouse.base import ROW_ID, Warehouse
-from pca_ops.warehouse.lookup import find_schema
-from pca_ops.warehouse.schema import Column, Kind, TableName
 
 _ARROW = {
     Kind.TEXT: pa.string(),
@@ -48,7 +48,7 @@ class Registry:
         return TableName(self.schema, table)
 
     def table(self, table: str) -> sa.TableClause:
-        return self.db.table(self.name(table), (column.name for column in columns_of(table)))
+        return self.db.sql.table(self.name(table), (column.name for column in columns_of(table)))
 
     def _format(self) -> int:
         found = 0
@@ -131,7 +131,7 @@ class Registry:
     def _where(self, source: sa.TableClause, equal: Mapping[str, Any]) -> Sequence[Any]:
         def test(column: Any, value: Any) -> Any:
             if isinstance(value, datetime):
-                return column == sa.literal_column(self.db.literal(value))
+                return column == sa.literal_column(self.db.sql.literal(value))
             return column.in_(value) if isinstance(value, list) else column == value
 
         return [test(source.c[name], value) for name, value in equal.items()]

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from pca_ops.core import Bools, baseline
 from pca_ops.core.decomposition import Components
+from pca_ops.engines.schema import Column, Kind, Relation, Selection
 from pca_ops.registry import Registry
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.layout import Fitted
-from pca_ops.warehouse.schema import Column, Kind, Relation, Selection
 
 AXES = {field.name: field.metadata["axes"] for field in fields(Components)}
 _PLACES = {"p": "feature_index", "u": "feature_index", "k": "component", "e": "component", "s": "span"}
@@ -138,10 +138,10 @@ def _read(
     """Read in bulk, as any source is: a wide model has hundreds of thousands of loadings."""
     db, n_axes = registry.db, len(table.axes)
     selection = Selection(
-        relation=Relation(db.ref(registry.name(name)), []),
+        relation=Relation(db.sql.ref(registry.name(name)), []),
         numbers=[Column(column, Kind.FLOAT) for column in [*map(_PLACES.__getitem__, table.axes), *columns]],
         carried=[Column("group_key", Kind.TEXT)],
-        filters=[f"src.{db.quote(column)} = {db.literal(value)}" for column, value in identity.items()],
+        filters=[f"src.{db.sql.quote(column)} = {db.sql.literal(value)}" for column, value in identity.items()],
         chunk_rows=65_536,
     )
     index, n_rows = {key: i for i, key in enumerate(keys)}, 0

@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import TableName
 from pca_ops.registry import Registry
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.schema import TableName
 
 TABLE = "_pca_destinations"
 HERE = ""  # the registry's own database, under whatever address it is reached

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pca_ops.core.decomposition import Components, Settings
-from pca_ops.errors import MissingModelError, TransientError, UserError, listing, suggestion
 from pca_ops.model import Model
 from pca_ops.registry import Registry, arrays
 from pca_ops.spec.arguments import Window
+from pca_ops.spec.errors import MissingModelError, TransientError, UserError, listing, suggestion
 from pca_ops.steps.layout import Layout
 
 _OWN_COLUMNS = ("standardize", "whiten", "rotation", "alpha")  # repeated beside the JSON, for SQL users

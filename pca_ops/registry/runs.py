@@ -3,13 +3,13 @@
 import json
 from datetime import UTC, datetime
 
+from pca_ops.engines.schema import TableName
 from pca_ops.registry import Registry
 from pca_ops.registry.claims import HERE, Claim, listed
 from pca_ops.registry.migrations import columns_of
-from pca_ops.result import Result
-from pca_ops.run import Run
+from pca_ops.spec.result import Result
+from pca_ops.spec.run import Run
 from pca_ops.spec.values import instant
-from pca_ops.warehouse.schema import TableName
 
 _OF_THE_CALLER = ("dag_id", "task_id", "dag_run_id", "map_index", "region", "retry_key")
 

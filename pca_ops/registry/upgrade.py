@@ -8,9 +8,9 @@ import logging
 
 import sqlalchemy as sa
 
-from pca_ops.errors import UserError
 from pca_ops.registry import Registry, promotions
 from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of, key_of, tables
+from pca_ops.spec.errors import UserError
 
 log = logging.getLogger("pca_ops")
 
@@ -61,11 +61,11 @@ def _widen(registry: Registry, view: str, table: str) -> None:
         log.warning(
             "This user may not replace the view %s, so it lacks the new columns of %s. To add them, have an "
             "administrator run: CREATE OR REPLACE VIEW %s AS %s",
-            *(name, table, db.ref(name), " ".join(select.split())),
+            *(name, table, db.sql.ref(name), " ".join(select.split())),
         )
 
 
 def _current_rows(registry: Registry, table: str) -> str:
     rows, models = registry.table(table), registry.table("pca_models")
     is_current = (models.c.model_name == rows.c.model_name) & (models.c.current_version == rows.c.model_version)
-    return registry.db.render(sa.select(rows).join_from(rows, models, is_current))
+    return registry.db.sql.render(sa.select(rows).join_from(rows, models, is_current))

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pca_ops.engines.schema import TableName
 from pca_ops.model import Model
 from pca_ops.report.drift import Drifter
 from pca_ops.report.records import Record, window_of
 from pca_ops.report.scores import Count, Row
 from pca_ops.report.timeline import Timeline
 from pca_ops.report.words import percent, text
-from pca_ops.warehouse.schema import TableName
 
 SCREE_LENGTH, SCREE_DROPPED = 20, 10  # the least that the scree shows, where there are so many
 

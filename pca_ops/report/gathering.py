@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from pca_ops.errors import UserError, suggestion
+from pca_ops.engines.lookup import table_to_write
+from pca_ops.engines.schema import TableName
 from pca_ops.model import Model
 from pca_ops.publish.target import FEATURES
 from pca_ops.registry import Registry, models, runs
@@ -13,9 +14,8 @@ from pca_ops.report import drift, records, timeline
 from pca_ops.report.facts import Facts, Scores
 from pca_ops.report.records import MAKING, SCORING, Record, checked_time, window_of
 from pca_ops.report.scores import Count, Row, ScoresTable
-from pca_ops.spec import ReportSpec
-from pca_ops.warehouse.lookup import table_to_write
-from pca_ops.warehouse.schema import TableName
+from pca_ops.spec.errors import UserError, suggestion
+from pca_ops.spec.jobs import ReportSpec
 
 log = logging.getLogger("pca_ops")
 

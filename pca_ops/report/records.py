@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pca_ops.errors import UserError
 from pca_ops.registry import Registry
-from pca_ops.result import Result
+from pca_ops.spec.errors import UserError
+from pca_ops.spec.result import Result
 
 SCORING, MAKING = ["transform", "fit_transform"], ["fit", "fit_transform", "import_model", "save_model"]
 

@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
+from pca_ops.engines.epoch import EpochSeconds
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
 from pca_ops.model import Model
 from pca_ops.publish.target import ARRAY_SCORES, RUN_ID, VERSION
 from pca_ops.registry.claims import Claim
 from pca_ops.report import timeline
 from pca_ops.steps.labels import Labels
-from pca_ops.warehouse.base import Warehouse
-from pca_ops.warehouse.epoch import EpochSeconds
-from pca_ops.warehouse.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
 
 SAMPLE_ROWS = 2500
 WORST_ROWS = 20
@@ -66,7 +66,7 @@ class ScoresTable:
         self._columns = relation.by_name
         for needed in (*_STATISTICS, VERSION.name):
             relation.column(needed, "destination_table")
-        self._table = db.table(name, self._columns)
+        self._table = db.sql.table(name, self._columns)
         self._groups = [relation.column(column, "group_by").name for column in model.layout.group_by]
         identity = dict.fromkeys([*claim.key_columns, claim.time_column])
         self.keys = [column for column in identity if column in self._columns]
@@ -182,7 +182,7 @@ class ScoresTable:
 
     def _in_group(self, count: Count) -> sa.ColumnElement:
         tests = [
-            self._table.c[name] == (None if value is None else sa.literal_column(self._db.literal(value)))
+            self._table.c[name] == (None if value is None else sa.literal_column(self._db.sql.literal(value)))
             for name, value in zip(self._groups, count.values, strict=True)
         ]
         return sa.and_(sa.true(), *tests)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from pca_ops.errors import ArgumentError
 from pca_ops.spec import values
 from pca_ops.spec.base import Names, Spec, argument, forbid
+from pca_ops.spec.errors import ArgumentError
 from pca_ops.spec.modelling import MissingValues, Modelling
 
 

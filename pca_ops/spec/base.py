@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from pca_ops.errors import ArgumentError, suggestion
 from pca_ops.spec import values
+from pca_ops.spec.errors import ArgumentError, suggestion
 
 Names = tuple[str, ...]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_ops.chunk import Chunk
 from pca_ops.core.drift import DriftSums
+from pca_ops.execution.chunk import Chunk
 from pca_ops.steps.layout import Fitted, Inputs
 from pca_ops.steps.scores import Placed
 from pca_ops.steps.tally import Tally

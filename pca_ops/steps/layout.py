@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.chunk import Chunk
 from pca_ops.core import Bools, Floats, Ints
 from pca_ops.core.decomposition import Components
 from pca_ops.core.transforms import apply
-from pca_ops.errors import UserError
+from pca_ops.execution.chunk import Chunk
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.tally import Tally, by_name
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_ops.chunk import Chunk
 from pca_ops.core import Bools, Floats, gaps, scoring
 from pca_ops.core.robust import Screen
+from pca_ops.execution.chunk import Chunk
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.layout import Fitted, Inputs
 from pca_ops.steps.scores import Placed

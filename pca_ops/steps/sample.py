@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pca_ops.chunk import Chunk
+from pca_ops.execution.chunk import Chunk
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.layout import Inputs, Values
 

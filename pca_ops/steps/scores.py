@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pca_ops.chunk import Chunk, bitmap, nullable
 from pca_ops.core import Bools, scoring
 from pca_ops.core.transforms import undo
-from pca_ops.errors import UserError
+from pca_ops.execution.chunk import Chunk, bitmap, nullable
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.labels import NULL_LABEL
 from pca_ops.steps.layout import Fitted, Inputs, with_indicators
 from pca_ops.steps.tally import Tally, by_name

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.chunk import Chunk
 from pca_ops.core import Bools, Floats
 from pca_ops.core.moments import Moments
-from pca_ops.errors import UserError
+from pca_ops.execution.chunk import Chunk
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.extremes import Extremes
 from pca_ops.steps.labels import Labels, places_of
 from pca_ops.steps.layout import Fitted, Inputs, Layout, Values, with_indicators

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_ops.chunk import Chunk, Numbers, chunk_of
 from pca_ops.core import Floats, divide
 from pca_ops.core.moments import Moments
-from pca_ops.errors import UserError
+from pca_ops.execution.chunk import Chunk, Numbers, chunk_of
+from pca_ops.spec.errors import UserError
 from pca_ops.steps.labels import Labels
 from pca_ops.steps.layout import LARGEST_VALUE, Fitted, Inputs
 from pca_ops.steps.scores import Placed

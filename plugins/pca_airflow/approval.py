@@ -10,7 +10,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from pca_airflow.outcome import REPORT_KEY
-from pca_ops.result import Result
+from pca_ops.spec.result import Result
 
 
 class PCAApprovalOperator(ApprovalOperator):

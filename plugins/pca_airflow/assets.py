@@ -10,7 +10,7 @@ from airflow.sdk import Asset, AssetAlias
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from pca_ops.result import Result
+    from pca_ops.spec.result import Result
 
 # Declared in place of the asset when the connection or the table is known only at run time.
 ANY_SCORES = AssetAlias("pca_scores")

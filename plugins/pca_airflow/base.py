@@ -12,16 +12,16 @@ from airflow.sdk.exceptions import AirflowFailException
 
 import pca_ops
 from pca_airflow import arguments, assets, outcome
-from pca_ops.errors import DriftError, PCAError, TransientError, UserError
 from pca_ops.spec import values
 from pca_ops.spec.arguments import Spec, Writing
+from pca_ops.spec.errors import DriftError, PCAError, TransientError, UserError
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from pca_airflow.worker import Worker
-    from pca_ops.result import Result
-    from pca_ops.run import Run
+    from pca_ops.spec.result import Result
+    from pca_ops.spec.run import Run
 
 
 class PCAOperator(BaseOperator):

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 from airflow.sdk.log import mask_secret
 
-from pca_ops import warehouse
-from pca_ops.errors import ArgumentError, UserError
-from pca_ops.run import Run
+from pca_ops import engines
+from pca_ops.engines import ConnectionFactory
 from pca_ops.spec import values
-from pca_ops.warehouse import RenewingURL
+from pca_ops.spec.errors import ArgumentError, UserError
+from pca_ops.spec.run import Run
 
 # What Airflow's MySQL extras and mysqlclient's `ssl` mapping are called in PyMySQL.
 _MYSQL_SSL = {"ca": "ssl_ca", "capath": "ssl_capath", "cert": "ssl_cert", "key": "ssl_key", "cipher": "ssl_cipher"}
@@ -28,20 +28,20 @@ class PCAHook(BaseHook):
         super().__init__()
         self.conn_id, self.hook_params, self.writes = conn_id, dict(hook_params or {}), writes
 
-    def get_url(self, *, renewing: bool = False) -> sa.URL | RenewingURL | str | Callable[[], Any]:
+    def get_url(self, *, renewing: bool = False) -> sa.URL | ConnectionFactory | str | Callable[[], Any]:
         """A SQLAlchemy URL; for Spark an sc:// string; for an ADBC driver a function that connects.
 
         With `renewing`, and always for an IAM token, each new connection of a job asks for the password again.
         """
         url = self._current_url()
         if isinstance(url, sa.URL) and url.password and (renewing or self._connection.extra_dejson.get("iam")):
-            return RenewingURL(url, partial(self._renewed, url))
+            return ConnectionFactory(url, partial(self._renewed, url))
         return url
 
     def run(self, sql: str) -> None:
         """Commit one statement. Like a job, and unlike a provider's hook, it waits for a file that is in use."""
-        address = warehouse.parse_url(self.get_url(), "conn_id")
-        with warehouse.connect(address, Run(), writable=True) as db, db.transaction():
+        address = engines.parse_url(self.get_url(), "conn_id")
+        with engines.connect(address, Run(), writable=True) as db, db.transaction():
             db.execute(sql)
 
     def _renewed(self, first: sa.URL) -> sa.URL:

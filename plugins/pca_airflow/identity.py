@@ -7,7 +7,7 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pca_ops.run import Run
+from pca_ops.spec.run import Run
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

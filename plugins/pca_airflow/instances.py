@@ -14,7 +14,7 @@ from airflow.utils.session import create_session
 from pca_airflow import OUR_FIELD
 from pca_airflow.identity import region_of
 from pca_airflow.outcome import ERROR_KEY
-from pca_ops.errors import UserError
+from pca_ops.spec.errors import UserError
 
 NEWEST_RUNS = 30  # to search for rendered arguments, and as many as Airflow keeps by default
 

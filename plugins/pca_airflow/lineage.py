@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from pca_ops.result import Result
+from pca_ops.engines import ConnectionFactory
 from pca_ops.spec import values
-from pca_ops.warehouse import RenewingURL
+from pca_ops.spec.result import Result
 
 _SERVERS = {"postgresql": ("postgres", 5432), "mysql": ("mysql", 3306)}
 
@@ -23,7 +23,7 @@ def of(result: Result, columns: dict[str, list[str]], urls: dict[str, Any], sql:
     from openlineage.client.facet_v2 import column_lineage_dataset as column
     from openlineage.client.facet_v2 import output_statistics_output_dataset as statistics
 
-    urls = {name: url.url if isinstance(url, RenewingURL) else url for name, url in urls.items()}
+    urls = {name: url.url if isinstance(url, ConnectionFactory) else url for name, url in urls.items()}
     source_url = urls.get("url")
     source = _table(source_url, result.source_schema, result.source_table)
     inputs = [source] if source else _tables_in(sql, source_url)

@@ -6,10 +6,10 @@ from typing import Any
 import pca_ops
 from pca_airflow import arguments
 from pca_airflow.base import PCAOperator
-from pca_ops import spec
-from pca_ops.errors import ArgumentError
-from pca_ops.result import Result
-from pca_ops.run import Run
+from pca_ops.spec import jobs as spec
+from pca_ops.spec.errors import ArgumentError
+from pca_ops.spec.result import Result
+from pca_ops.spec.run import Run
 
 
 class PCAFitOperator(PCAOperator):

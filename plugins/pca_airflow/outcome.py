@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pca_airflow import TAB, arguments
-from pca_ops.errors import DriftError, PCAError
+from pca_ops.spec.errors import DriftError, PCAError
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from pca_ops.result import Result
+    from pca_ops.spec.result import Result
 
 REPORT_KEY = "pca_report"
 ERROR_KEY = "pca_error"

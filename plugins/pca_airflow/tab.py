@@ -23,11 +23,11 @@ from fastapi.responses import HTMLResponse
 from pca_airflow import arguments, instances
 from pca_airflow.hook import PCAHook, parse_connections
 from pca_airflow.plugin import PREFIX, ROOT
-from pca_ops.errors import Cancelled, PCAError, UserError
 from pca_ops.jobs.history import last_committed
 from pca_ops.jobs.reporting import render_report
 from pca_ops.report import notice
-from pca_ops.run import Run
+from pca_ops.spec.errors import Cancelled, PCAError, UserError
+from pca_ops.spec.run import Run
 
 SECONDS_TO_OPEN = 6  # longer than this, and a job is holding the database
 SECONDS_TO_READ = 60

@@ -14,9 +14,10 @@ from airflow.serialization.encoders import coerce_to_core_timetable, encode_time
 from airflow.timetables.base import TimeRestriction
 from airflow.timetables.trigger import DeltaTriggerTimetable
 
-from pca_ops.errors import ArgumentError
-from pca_ops.spec import FitSpec, values
+from pca_ops.spec import values
 from pca_ops.spec.arguments import Spec
+from pca_ops.spec.errors import ArgumentError
+from pca_ops.spec.jobs import FitSpec
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
-from pca_ops.run import Run
+from pca_ops.spec.run import Run
 
 R = TypeVar("R")
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from pca_ops.errors import UserError
+from pca_ops.spec.errors import UserError
 from tests.airflow import inside
 from tests.airflow.runners import USUAL, connection_to
 from tests.support import databases, oracle, servers

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from pca_airflow.worker import Worker
-from pca_ops.errors import Cancelled
-from pca_ops.run import Run
+from pca_ops.spec.errors import Cancelled
+from pca_ops.spec.run import Run
 
 
 def test_a_cancel_that_is_missed_is_sent_again():

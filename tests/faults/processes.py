@@ -14,10 +14,10 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from pca_ops import cli
-from pca_ops.warehouse.base import Warehouse
+from pca_ops.engines.roles import Warehouse
 
 _FORKS = multiprocessing.get_context("forkserver")
-_ADAPTERS = [f"pca_ops.warehouse.{name}" for name in ("duckdb", "sqlite", "postgres", "mariadb")]
+_ADAPTERS = [f"pca_ops.engines.{name}" for name in ("duckdb", "sqlite", "postgres", "mariadb")]
 _FORKS.set_forkserver_preload(
     [
         __name__,

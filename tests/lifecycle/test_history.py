@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pca_ops
-from pca_ops import warehouse
+from pca_ops import engines
 from pca_ops.lifecycle.history import History, Standing, Version
 from pca_ops.registry import Registry, promotions
 from tests.support import format_1
@@ -43,7 +43,7 @@ def test_the_version_of_a_time(stored, month, data):
 
 @contextmanager
 def connected(db, *, writable):
-    with warehouse.connect(warehouse.parse_urls({"url": db.url})["url"], pca_ops.Run(), writable=writable) as opened:
+    with engines.connect(engines.parse_urls({"url": db.url})["url"], pca_ops.Run(), writable=writable) as opened:
         yield Registry(opened, None)
 
 

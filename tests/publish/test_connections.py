@@ -15,8 +15,8 @@ import psycopg
 import pytest
 
 from pca_ops import Run, TransientError, UserError
+from pca_ops.engines import ConnectionFactory, postgres
 from pca_ops.jobs.session import Session
-from pca_ops.warehouse import RenewingURL, postgres
 from tests.conftest import SERVERS
 from tests.support import oracle, servers
 
@@ -78,7 +78,7 @@ def test_a_connection_lost_with_its_token_is_opened_again_with_a_fresh_one(db, m
     monkeypatch.setattr(Session, "commit", after_a_long_read)
     with db.refuses("run the job again", TransientError):  # a retry gets a new token from its caller
         db.run("fit_transform", url=user.url())
-    addresses = {name: RenewingURL(user.url(), user.url) for name in ("url", "destination_url")}
+    addresses = {name: ConnectionFactory(user.url(), user.url) for name in ("url", "destination_url")}
     assert db.run("fit_transform", **addresses).rows_written == 50
 
 
@@ -87,10 +87,10 @@ def test_no_error_shows_a_renewed_secret(pg):
         raise OSError("could not use the key hunter2")
 
     with pytest.raises(TransientError, match=r"fresh credentials.*OSError") as raised:
-        pg.run("fit", url=RenewingURL(pg.parts, failing))
+        pg.run("fit", url=ConnectionFactory(pg.parts, failing))
     assert "hunter2" not in str(raised.value)
     with pytest.raises(UserError, match=r'database "\*\*\*" does not exist'):
-        pg.run("fit", url=RenewingURL(pg.parts, lambda: pg.parts.set(password="hunter2", database="hunter2")))
+        pg.run("fit", url=ConnectionFactory(pg.parts, lambda: pg.parts.set(password="hunter2", database="hunter2")))
 
 
 def test_idle_timeouts_in_a_read_and_in_a_write(db):

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from pca_ops import Run, TransientError
-from pca_ops.errors import Cancelled
 from pca_ops.jobs import source
+from pca_ops.spec.errors import Cancelled
 from tests.support import oracle, servers
 
 on_servers = pytest.mark.parametrize("db", ["postgresql", "mariadb"], indirect=True)

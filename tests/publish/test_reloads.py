@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from pca_ops import TransientError
-from pca_ops.warehouse import postgres
-from pca_ops.warehouse.postgres import reader
+from pca_ops.engines import postgres
+from pca_ops.engines.postgres import reader
 from tests.support import oracle, servers
 
 pytestmark = pytest.mark.slow

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import pca_ops
+from pca_ops.engines.schema import Column, Kind
 from pca_ops.registry import migrations
 from pca_ops.registry.migrations import MIGRATIONS, Migration
-from pca_ops.warehouse.schema import Column, Kind
 from tests.support import oracle
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import pca_ops
+from pca_ops.engines.roles import Warehouse
 from pca_ops.registry import migrations
-from pca_ops.warehouse.base import Warehouse
 from tests.conftest import SERVERS, WITH_MYSQL
 from tests.support import format_1
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 import pca_ops
-from pca_ops import warehouse
-from pca_ops.errors import ArgumentError, Cancelled, TransientError, UserError
-from pca_ops.warehouse.spark import executor
-from pca_ops.warehouse.spark.rows import MERGERS
+from pca_ops import engines
+from pca_ops.engines.spark.rows import MERGERS
+from pca_ops.execution import executor
+from pca_ops.spec.errors import ArgumentError, Cancelled, TransientError, UserError
 from tests.support import oracle, spark
 from tests.support.servers import free_port, wait_until
 
@@ -72,7 +72,7 @@ def test_options_reach_no_log_error_or_registry_row(cluster, caplog):
 )
 def test_a_malformed_url_is_not_quoted(url):
     with pytest.raises(ArgumentError) as caught:
-        warehouse.parse_url(url, "url")
+        engines.parse_url(url, "url")
     assert "hunter2" not in str(caught.value)
 
 

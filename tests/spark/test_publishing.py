@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops.errors import TransientError, UserError
+from pca_ops.engines.spark import view
 from pca_ops.jobs.session import Session
 from pca_ops.publish import pending
 from pca_ops.spec.arguments import Window
-from pca_ops.warehouse.spark import view
+from pca_ops.spec.errors import TransientError, UserError
 from tests.support import oracle
 
 

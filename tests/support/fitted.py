@@ -5,9 +5,9 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.chunk import Chunk
 from pca_ops.core import drift
 from pca_ops.core.decomposition import Settings
+from pca_ops.execution.chunk import Chunk
 from pca_ops.fitting import model as fitting
 from pca_ops.fitting import passes
 from pca_ops.steps.drift import sum_for_drift

@@ -1,0 +1,135 @@
+"""One small adapter for each database. Only this package branches on the kind of database."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from pca_ops.engines.factory import ConnectionFactory
+from pca_ops.engines.roles import Warehouse
+from pca_ops.spec.errors import ArgumentError, UserError
+from pca_ops.spec.run import Run
+
+# URL scheme: the adapter's module and class, and the extra that installs its driver.
+ADAPTERS = {
+    "duckdb": ("duckdb", "DuckDB", None),
+    "sqlite": ("sqlite", "SQLite", None),
+    "postgresql": ("postgres", "PostgreSQL", "postgres"),
+    "mysql": ("mariadb", "MariaDB", "mysql"),
+    "sc": ("spark", "Spark", "spark"),
+}
+ANY_OTHER = ("generic", "Generic", None)
+ADBC = ("adbc", "ADBC", None)
+_OTHER_SPELLINGS = {"postgres": "postgresql", "mariadb": "mysql"}
+_FILES = ("duckdb", "sqlite")
+
+_SPARK = re.compile(
+    r"(?i:sc)://(?P<host>[\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d+))?(/(?P<options>(;[\w.-]+=[^;#?]*)*);?)?"
+)
+
+Address = sa.URL | ConnectionFactory | Callable[[], Any]  # a function opens an ADBC connection
+
+
+def parse_urls(typed: dict[str, Any]) -> dict[str, Any]:
+    """Addresses by argument. A file named twice gets one, with all its options, or the job would wait for itself."""
+    urls = {argument: parse_url(value, argument) for argument, value in typed.items()}
+    files = {name: url for name, url in urls.items() if isinstance(url, sa.URL) and url.get_backend_name() in _FILES}
+    merged: dict[str | None, sa.URL] = {}
+    for url in files.values():
+        merged[url.database] = merged.get(url.database, url).update_query_dict(url.query)
+    return urls | {name: merged[url.database] for name, url in files.items()}
+
+
+def parse_url(typed: Any, argument: str) -> Any:
+    """An address in one spelling, so that two which name the same database are equal."""
+    if callable(typed):
+        return typed
+    if isinstance(typed, ConnectionFactory):
+        return replace(typed, url=parse_url(typed.url, argument))
+    if isinstance(typed, str) and typed.lower().startswith("sc:"):
+        return _spark_url(typed, argument)
+    try:
+        url = sa.make_url(typed)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    # Never quote it: with a stray @ or /, part of the password passes for the host or the database.
+    if url is None or "@" in (url.host or "") or re.search(r"://[^/]*:[^@]*@[^=]*@", str(typed)):
+        raise ArgumentError(
+            f"{argument} is not a database URL. Write it like duckdb:///wh.duckdb, sqlite:////abs/wh.db or "
+            "postgresql://user:password@host/db, with any @ : / in the password percent-encoded."
+        )
+    backend, plus, driver = url.drivername.lower().partition("+")
+    backend = _OTHER_SPELLINGS.get(backend, backend)
+    if backend in _FILES and url.host:
+        raise ArgumentError(f"{argument} needs three slashes before a file's path: {backend}:///{url.host}.")
+    if backend in _FILES and url.database and url.database != ":memory:":
+        url = url.set(database=str(Path(url.database).expanduser().resolve()))
+    return url.set(drivername=backend + plus + driver)
+
+
+def _spark_url(typed: str, argument: str) -> sa.URL:
+    """Its options go where a password does, and so are never shown."""
+    found = _SPARK.fullmatch(typed)
+    if not found or int(found["port"] or 0) > 65535:
+        raise ArgumentError(
+            f"{argument} is not a Spark Connect URL. Write it like sc://host:15002 or "
+            "sc://host:443/;use_ssl=true;token=…, with any ; # ? in a value percent-encoded."
+        )
+    options = [option.partition("=") for option in (found["options"] or "").split(";") if option]
+    if any(name == "session_id" for name, _, _ in options):
+        raise ArgumentError(f"{argument} has a session_id, but a job changes its session and ends it. Leave that out.")
+    hidden = "".join(f";{name}={value.replace('=', '%3D')}" for name, _, value in options)  # as in a base64 token
+    return sa.URL.create("sc", "", hidden, found["host"].strip("[]").lower(), int(found["port"] or 15002))
+
+
+def is_cluster(address: Address | None) -> bool:
+    """Whether it works on its own rows, and has no transactions for a registry."""
+    return isinstance(address, sa.URL) and address.drivername == "sc"
+
+
+def check_roles(source: Address, destination: Address, registry: Address, *, moves_rows: bool) -> None:
+    """Refuse a database in a role that it can't play, before anything is opened."""
+    if callable(destination) or callable(registry):
+        raise UserError(
+            "An ADBC connection can only be a source: its driver promises no transactions or locks. Set "
+            "destination_url (destination_conn_id in a DAG) to the database for the scores and the registry."
+        )
+    if is_cluster(registry):
+        raise UserError(
+            "Spark has no transactions, so it can't hold the registry. Set registry_url (registry_conn_id in a DAG) "
+            "to a PostgreSQL, MariaDB, SQLite or DuckDB database."
+        )
+    if moves_rows and source != destination and (is_cluster(source) or is_cluster(destination)):
+        raise UserError(
+            "Rows don't move between Spark and another database. Leave out destination_url, and score rows where "
+            "they are: a model fitted on either side scores on the other, through its registry."
+        )
+    if destination != registry and not is_cluster(destination):
+        raise UserError(
+            "registry_url is only for a destination without transactions. Elsewhere, scores commit together "
+            "with their registry: leave it out, and set the destination to the model's database."
+        )
+
+
+@contextmanager
+def connect(address: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
+    url = address.url if isinstance(address, ConnectionFactory) else address
+    backend = "adbc" if callable(url) else url.get_backend_name()
+    module, name, extra = ADBC if callable(url) else ADAPTERS.get(backend, ANY_OTHER)
+    try:
+        db = getattr(import_module(f"{__name__}.{module}"), name)(url, run, writable=writable)
+    except ImportError as error:
+        fix = f"the {extra!r} extra: pip install 'pca-ops[{extra}]'" if extra else "its SQLAlchemy driver"
+        kind = "Spark" if is_cluster(url) else backend
+        raise UserError(f"A {kind} database needs the module {error.name}. Install {fix}.") from None
+    if isinstance(address, ConnectionFactory):
+        db.renew = address.fresh
+    with closing(db), run.interruptible(db.interrupt):
+        with db.translating():
+            db.connect()
+        yield db

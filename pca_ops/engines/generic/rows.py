@@ -1,0 +1,113 @@
+"""Rows in and out through any SQLAlchemy driver, as Python objects."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from pca_ops.engines.roles import Warehouse, chunk_from
+from pca_ops.engines.schema import TEMPORAL, Column, Kind, Selection, TableName
+from pca_ops.engines.times import in_microseconds
+from pca_ops.execution.batching import row_batches
+from pca_ops.execution.chunk import Chunk
+from pca_ops.execution.rows import Stream
+from pca_ops.spec.errors import UserError
+from pca_ops.spec.text import number_from_text
+
+_TYPES = {
+    Kind.INTEGER: (int, pa.int64()),
+    Kind.FLOAT: (float, pa.float64()),
+    Kind.DATE: (date, pa.date32()),
+    Kind.TIMESTAMP: (datetime, pa.timestamp("us")),
+    Kind.TIMESTAMPTZ: (datetime, pa.timestamp("us", "UTC")),
+    Kind.BINARY: (bytes, pa.binary()),
+}
+_NUMBERS = {float, int, bool, Decimal, type(None)}
+
+
+def stream(db: Warehouse, connection: sa.Connection, selection: Selection) -> Stream:
+    sql = db.sql.select(map(db.sql.field, [*selection.carried, *selection.loose, *selection.plain]), selection)
+    result = run(connection, sql, stream_results=True)
+    for rows in row_batches(result.fetchmany, selection.chunk_rows, selection.n_unbounded):
+        yield partial(_chunk, selection, rows)
+
+
+def load(
+    db: Warehouse,
+    connection: sa.Connection,
+    table: TableName,
+    batches: Iterable[pa.RecordBatch],
+    constants: Mapping[str, Any],
+) -> None:
+    for batch in map(in_microseconds, batches):
+        names = [*batch.schema.names, *constants]
+        columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
+        target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
+        cells = zip(*(array.to_pylist() for array in batch.columns), strict=True)
+        keys = target.columns.keys()
+        rows = [dict(zip(keys, (*row, *constants.values()), strict=True)) for row in cells]
+        if rows:
+            with db.translating():
+                connection.execute(target.insert(), rows)
+
+
+def run(connection: sa.Connection, sql: str, **options: Any) -> Any:
+    return connection.exec_driver_sql(sql, execution_options={"no_parameters": True, **options})
+
+
+def to_arrow(column: Column, values: Sequence[Any]) -> pa.Array:
+    if column.kind is Kind.BOOLEAN:
+        if odd := set(values) - {None, 0, 1}:
+            raise UserError(f"Boolean column {column.name!r} holds {odd.pop()!r}. Cast it to an integer in sql.")
+        return pa.array([None if value is None else bool(value) for value in values], pa.bool_())
+    if column.kind in TEMPORAL and (texts := [value for value in values if isinstance(value, str)]):
+        raise UserError(  # a driver leaves what it can't parse as text
+            f"Column {column.name!r} holds {texts[0]!r}, which is no date. Correct it, or make it NULL in sql."
+        )
+    if column.kind in _TYPES:
+        return _exactly(column, values)
+    return pa.array(
+        [value if value is None or isinstance(value, str) else _text(value) for value in values], pa.string()
+    )
+
+
+def _exactly(column: Column, values: Sequence[Any]) -> pa.Array:
+    """A query's types are told by its first values. Arrow would cut a later 1.5 to 1, or a time to its date."""
+    python, arrow = _TYPES[column.kind]
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values, arrow)
+        if set(map(type, values)) <= {python, type(None)} or array.to_pylist() == list(values):
+            return array
+    odd = next((v for v in values if v is not None and type(v) is not python), None) or max(filter(None, values))
+    raise UserError(
+        f"Column {column.name!r} holds {repr(odd)[:60]} among its {column.kind.name.lower()} values, so it can't be "
+        "copied as one type. Cast it in sql."
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=str)
+    return format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
+    cells = iter(zip(*rows, strict=True))
+    carried = [to_arrow(column, next(cells)) for column in selection.carried]
+    loose = [to_arrow(column, next(cells)) for column in selection.loose]
+    plain = [_doubles(column, next(cells)) for column in selection.plain]
+    return chunk_from(selection, plain, loose, carried)
+
+
+def _doubles(column: Column, values: Sequence[Any]) -> NDArray:
+    if not set(map(type, values)) <= _NUMBERS:  # NumPy would read the text 1_0 as 10, and a date as its day number
+        values = [v if type(v) in _NUMBERS else number_from_text(column.name, str(v)) for v in values]
+    return np.array(values, float)

@@ -1,0 +1,105 @@
+"""What runs on the executors, inside mapInArrow. It needs only NumPy and Arrow."""
+
+import io
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import is_dataclass
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from pca_ops.engines.schema import Kind, Selection
+from pca_ops.execution.chunk import Chunk, Numbers, chunk_of
+from pca_ops.spec.errors import UserError
+
+Batches = Iterable[pa.RecordBatch]
+
+PIECES = "part int, piece int, bytes binary"  # a partition's pickled result, cut to fit Spark's messages
+PIECE_BYTES = 4 << 20
+
+_BUILDERS = {"Counter", "dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"}
+
+
+def decode(selection: Selection, batch: pa.RecordBatch) -> Chunk:
+    """A chunk from the carried columns, the loose numbers, and the plain ones packed into one array."""
+    arrays = iter(batch.columns)
+    carried = {column.name: next(arrays) for column in selection.carried}
+    values: dict[str, Any] = {column.name: next(arrays) for column in selection.loose}
+    if selection.plain:
+        plain = next(arrays).flatten().to_numpy(zero_copy_only=False).reshape(-1, len(selection.plain)).T
+        if not values:
+            return Chunk(plain, carried)
+        values |= {column.name: row for column, row in zip(selection.plain, plain, strict=True)}
+    numbers = [Numbers(c.name, values[c.name], c.size if c.kind is Kind.ARRAY else None) for c in selection.numbers]
+    return chunk_of(numbers, carried, selection.keys)
+
+
+def _chunks(selection: Selection, batches: Batches) -> Iterator[Chunk]:
+    return (decode(selection, batch) for batch in batches if batch.num_rows)
+
+
+def merged(results: Iterable[Any]) -> Any:
+    """None if there are none."""
+    total = None
+    for result in results:
+        total = result if total is None else total.merge(result)
+    return total
+
+
+def fold(selection: Selection, step: Callable[[Chunk], Any], batches: Batches) -> Batches:
+    return _pieces(merged(map(step, _chunks(selection, batches))))
+
+
+def merge(batches: Batches) -> Batches:
+    return _pieces(merged(results(row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))))
+
+
+def _pieces(result: Any) -> Batches:
+    from pyspark import TaskContext
+
+    task = TaskContext.get()
+    if task and result is not None:
+        packed = memoryview(pickle.dumps(result))
+        for piece, first in enumerate(range(0, len(packed), PIECE_BYTES)):
+            part, number = (pa.array([each], pa.int32()) for each in (task.partitionId(), piece))
+            yield pa.record_batch({"part": part, "piece": number, "bytes": [bytes(packed[first:][:PIECE_BYTES])]})
+
+
+def results(pieces: Iterable[Any]) -> Iterator[Any]:
+    """The results that rows of PIECES, in their order, make up. One is held at a time."""
+    for _, rows in groupby(pieces, lambda row: row[0]):
+        yield _DataOnly(io.BytesIO(b"".join(row[2] for row in rows))).load()
+
+
+class _DataOnly(pickle.Unpickler):
+    """The cluster's answers may build arrays and our own records, and run nothing else on the worker."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] in ("numpy", "collections") and name in _BUILDERS:
+            return super().find_class(module, name)
+        if module.startswith(("pca_ops.core.", "pca_ops.steps.")) and is_dataclass(
+            found := super().find_class(module, name)
+        ):
+            return found
+        raise UserError(
+            f"Spark answered with {module}.{name}, which no step makes. Check that its executors have NumPy 2."
+        )
+
+
+def score(selection: Selection, step: Callable[[Chunk], tuple[pa.RecordBatch, Any]], batches: Batches) -> Batches:
+    """The step's rows. A partition's last row has its totals too, so that a retried task can't count twice."""
+    held, totals = None, None
+    for batch, counted in map(step, _chunks(selection, batches)):
+        if held is not None:
+            yield _with_totals(held, None)
+        held, totals = batch, counted if totals is None else totals.merge(counted)
+    if held is not None:
+        yield _with_totals(held, pickle.dumps(totals))
+
+
+def _with_totals(batch: pa.RecordBatch, totals: bytes | None) -> pa.RecordBatch:
+    # Spark has no lists of a fixed size.
+    arrays = [a.cast(pa.list_(pa.float64())) if pa.types.is_fixed_size_list(a.type) else a for a in batch.columns]
+    arrays.append(pa.concat_arrays([pa.nulls(batch.num_rows - 1, pa.binary()), pa.array([totals], pa.binary())]))
+    return pa.record_batch(arrays, [f"c{i}" for i in range(len(arrays))])

@@ -1,0 +1,80 @@
+"""The adapter for any other SQLAlchemy database, run on PostgreSQL."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+import pca_ops
+from pca_ops import engines
+from tests.support import oracle
+from tests.support.oracle import Oracle
+
+
+@pytest.fixture
+def other(pg, monkeypatch):
+    monkeypatch.setitem(engines.ADAPTERS, "postgresql", engines.ANY_OTHER)
+    pg.put("source", oracle.table(48).assign(seen=pd.date_range("2024-01-01", periods=48, freq="h")))
+    return pg
+
+
+def check(db, table="scores"):
+    matrix = oracle.features(oracle.table(48))
+    Oracle(matrix, 2).check(db.frame(f"SELECT * FROM {table} ORDER BY id"), matrix)
+
+
+@pytest.mark.parametrize("sql_type", ["timestamp", "timestamptz", "date"])
+@pytest.mark.parametrize("source", [{}, {"sql": "SELECT * FROM source;"}], ids=["table", "query"])
+def test_replace_merge_and_window(other, sql_type, source):
+    other.execute(f"ALTER TABLE source ALTER seen TYPE {sql_type}")
+    job = source | {"time_column": "seen"}
+    other.run("fit_transform", **job, n_components=1)
+    other.run("fit_transform", **job, n_components=2, write_disposition="merge")
+    day = other.run("transform", **job, window_start="2024-01-02", window_end="2024-01-03")
+    check(other)
+    assert other.query(f"SELECT min(id), count(*) FROM scores WHERE pca_run_id = '{day.run_id}'") == [(24, 24)]
+    assert other.value("SELECT count(*) FROM scores JOIN source USING (id, seen)") == 48
+
+
+def test_names_and_types(other):
+    odd = '"A %s :b\\\'.""汉"'
+    other.execute(
+        "ALTER TABLE source ALTER x0 TYPE numeric, ADD tag uuid DEFAULT gen_random_uuid(), ADD doc jsonb DEFAULT '{}', "
+        "ADD price numeric(22,2) DEFAULT 12345678901234567890.12, ADD raw bytea DEFAULT '\\x00', ADD ok bool, "
+        f"ADD {odd} text DEFAULT '%s'"
+    )
+    kept = ["id", "doc", "price", "raw", "ok", odd[1:-1].replace('""', '"')]
+    job = {"key_columns": "tag", "keep_columns": kept, "destination_table": odd, "model_name": odd}
+    for disposition in ["replace", "merge"]:
+        other.run("fit_transform", **job, n_components=2, write_disposition=disposition)
+    check(other, odd)
+    copied = f"SELECT tag::text, doc::text, price, raw, ok, {odd} FROM {{}} ORDER BY id"
+    assert other.query(copied.format(odd)) == other.query(copied.format("source"))
+
+
+def test_a_rolling_fit_finds_its_stored_windows(other):
+    for day in (1, 2, 2):
+        window = {"window_start": f"2024-01-0{day}", "window_end": f"2024-01-0{day + 1}"}
+        other.run("fit", time_column="seen", **window, rolling_windows=2, n_components=2)
+    other.run("transform")
+    check(other)
+
+
+def test_duplicate_keys_change_nothing(other):
+    other.run("fit_transform", n_components=2)
+    other.execute("UPDATE source SET id = 1 WHERE id = 2")
+    with other.refuses("2 rows with id=1"):
+        other.run("fit_transform")
+
+
+def test_jobs_take_turns_once_the_registry_exists(other):
+    other.run("fit_transform", n_components=2)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: other.run("fit_transform"), range(4)))
+    assert sorted(result.model_version for result in results) == [2, 3, 4, 5]
+    check(other)
+
+
+def test_a_missing_dialect_is_named():
+    with pytest.raises(pca_ops.UserError, match="No SQLAlchemy dialect named 'nosuchdb'"):
+        pca_ops.list_models(url="nosuchdb:///wh")
