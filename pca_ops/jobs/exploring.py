@@ -36,7 +36,7 @@ def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
             log.info("Labels, chosen automatically: %s", listing(labels))
             lacking["keep_columns"] = labels
     if not plan.keys:
-        log.info("%s has no key, so %s numbers its rows as they are read. Or name key_columns.", table, ROW_NUMBER)
+        log.info("%s has no key, so %s numbers its rows. To join them back, name key_columns.", table, ROW_NUMBER)
         numbered = f"SELECT ROW_NUMBER() OVER (ORDER BY (SELECT 1)) AS {ROW_NUMBER}, t.* FROM {db.sql.ref(table)} t"
         lacking |= {"source_table": None, "sql": numbered, "key_columns": [ROW_NUMBER]}
     return lacking

@@ -38,7 +38,8 @@ def parsed():
 
 def dag_test(dag_id, conf, logical_date):
     dag = _bag().dags[dag_id]
-    defaults = [(param, param.value) for param in map(dag.params.get_param, dag.params)]
+    params = [owner.params.get_param(name) for owner in (dag, *dag.tasks) for name in owner.params]
+    defaults = [(param, param.value) for param in params]
     run = dag.test(run_conf=conf, logical_date=logical_date)
     for param, value in defaults:  # a run overwrites them, and the DAG is parsed only once here
         param.value = value

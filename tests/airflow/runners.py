@@ -102,7 +102,15 @@ class Scheduler(Runner):
     def backfill(self, dag_id, first, last, conf=None, **how):
         self.airflow.unpause(dag_id)
         span = {"from_date": first.isoformat(), "to_date": last.isoformat(), "dag_run_conf": conf or {}}
-        self.api("POST", "backfills", {"dag_id": dag_id, **span, **how})
+
+        def create():
+            try:
+                return self.api("POST", "backfills", {"dag_id": dag_id, **span, **how})
+            except RuntimeError as error:
+                if "gave 503" not in str(error):  # the scheduler holds the SQLite file, and Airflow asks for a retry
+                    raise
+
+        self.wait_until(create, "the backfill to be created")
         return [self.outcome(dag_id, run_id) for run_id in self.runs(dag_id) if run_id.startswith("backfill")]
 
     def state(self, dag_id, run_id, task_id):

@@ -171,8 +171,6 @@ def submit_form(ui, tab, expected="success", **fields):
     tab.goto(ui.address)
     tab.get_by_test_id("trigger-dag-button").click()
     for name, value in fields.items():
-        if name == "n_components":
-            tab.get_by_role("button", name="Model").click()
         tab.fill(f"[name=element_{name}]", value)
         tab.keyboard.press("Tab")
     tab.get_by_test_id("trigger-dag-submit").click()
@@ -185,12 +183,12 @@ def submit_form(ui, tab, expected="success", **fields):
 def test_from_the_trigger_form_to_the_charts(ui, tab, pg):
     warehouse.create_in_postgres(pg.url)
     ui.api("POST", "connections", connection_id="on_postgres", **connection_to(pg))
-    submit_form(ui, tab, conn_id="on_postgres", n_components="4")
+    submit_form(ui, tab, conn_id="on_postgres", keep_columns="style\nplanted_fault", n_components="4")
     assert pg.value("SELECT count(top_feature_1) FROM on_demand_synthetic_roasts") > 0
     tab.get_by_role("link", name="PCA report").click()
     frame = tab.frame_locator("iframe")
     assert frame.locator(".lead").inner_text().startswith("4 components keep")
-    assert frame.locator("#scree .bar").count() == 4
+    assert frame.locator("#scree .bar.c0").count() == 4
     assert frame.locator("#circle .arrow").count() == frame.locator("#loadings tbody tr").count() == 10
     assert frame.locator("#scores .dot").count() == frame.locator("#limits .dot").count() > 2000
     assert "medium" in frame.locator("#scores .legend").inner_text()
@@ -257,8 +255,8 @@ def test_a_mapped_task_has_its_own_report_with_a_choice_of_groups(ui, mapped, ta
     tab.get_by_role("link", name="PCA report").click()
     frame = tab.frame_locator("iframe")
     assert frame.locator("h1").inner_text() == "second"
-    other = frame.locator("#groups tbody tr").last
-    key = other.get_attribute("data-group")
+    other = frame.locator("#groups tbody a").last
+    key = other.inner_text()
     other.click()
     frame.locator("#shown-group .name", has_text=key).wait_for()
     assert "<h1>first</h1>" in ui.report_once_free(map_index=0).text
