@@ -18,6 +18,7 @@ OWN_ROWS = 400  # a group with fewer shares one correction of the formulas with 
 MIN_GROUPS = 40  # the largest are studied, and every one that gets limits of its own
 SMALL_FIT_ROWS = 1000  # below it, or below the next, the fitted rows lie visibly closer than fresh ones
 ROWS_PER_FEATURE = 20
+ROWS_FOR_DEPENDENCE = 2000
 NO_LEVERAGE = 200  # rows a feature, above which leaving one out changes nothing
 
 
@@ -60,55 +61,70 @@ def calibrate(
     unseen_by: Fitted | None = None,
 ) -> Calibrated:
     """`earlier` is the evidence of a rolling fit's stored windows, and `unseen_by` the model of those alone."""
-    c = model.components
-    groups = _groups(model, studied)
-    outside = _groups(unseen_by, studied) if unseen_by else {}
-    keys, fresh, own, ratios, envelopes, swayed = [], [], [], [], {}, set()
-    formulas, fitted_limits = _formulas(c), _fitted_formulas(c, settings)
-    for key, rows in groups.items():
-        g, is_level = model.group_index[key], model.layout.is_level
-        series = rows.z[:, :: max(1, len(rows.used) // 2000)]
-        is_dependent = held_out.are_dependent(np.vstack([series, np.abs(series)]))
-        if key in outside and unseen_by:
-            statistics = outside[key].statistics
-            formula = _formulas(unseen_by.components)[:, unseen_by.group_index[key], None]
-        else:
-            statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), formulas[:, g, None]
-        sound = _sound(rows, np.abs(divide(statistics, formula)), c.coefficient[g], is_level)
-        keys.append(key)
-        fresh.append(divide(statistics[:, sound], formula))
-        own.append(divide(rows.statistics[:, sound], fitted_limits[:, g, None]))
-        ratios.append(_how_much_further(statistics[:, sound], rows.statistics[:, sound], c, g))
-        swayed |= _swayed(rows, c, g)
-        if is_dependent or held_out.are_dependent(rows.missing[rows.missing.any(axis=1)].astype(float)) or earlier:
-            z, relation = drift.in_fitted_units(c, slice(g, g + 1), rows.z[None])
-            n_rows = studied.summary.tally.rows_by_group.get(key, studied.summary.tally.rows)
-            envelopes[key] = baseline.envelope(z[0], relation[0], rows.missing, n_rows)
-    evidence = None
-    if keys:
-        codes = np.repeat(np.arange(len(keys)), [each.shape[1] for each in fresh])
-        evidence = Evidence(keys, codes, np.hstack(fresh), np.array(ratios), envelopes)
-
+    c, groups = model.components, _groups(model, studied)
+    evidence, own_ratios = _evidence(model, spectrum, settings, studied, groups, unseen_by)
     all_evidence = [*earlier, *filter(None, [evidence])]
-    fresh_limits = np.array([c.t2_limit, c.spe_limit])
+    fresh, fitted = np.array([c.t2_limit, c.spe_limit]), _fitted_formulas(c, settings)
     counts = np.zeros(len(c.n_rows), np.int64)
     if settings.limits == "empirical":
-        found = [(_places(model, e.keys)[e.codes], e.ratios) for e in all_evidence]
-        fresh_limits, counts = _corrected(formulas, found, settings.alpha)
+        found = [(_places(model, each.keys)[each.codes], each.ratios) for each in all_evidence]
+        fresh, counts = _corrected(_formulas(c), found, settings.alpha)
         if evidence and not earlier:
-            fitted_limits, _ = _corrected(fitted_limits, [(found[0][0], np.hstack(own))], settings.alpha)
+            fitted, _ = _corrected(fitted, [(found[0][0], own_ratios)], settings.alpha)
+        # Components that fit noise give fresh rows a lower T² than fitted ones, which are scored later too.
+        fresh[0] = np.maximum(fresh[0], fitted[0])
     is_small = c.n_rows < max(SMALL_FIT_ROWS, ROWS_PER_FEATURE * c.mean.shape[1])
-    fitted_limits = np.where(is_small & (not earlier), np.minimum(fitted_limits, fresh_limits), fresh_limits)
+    fitted = np.where(is_small & (not earlier), np.minimum(fitted, fresh), fresh)
     components = replace(
         c,
-        t2_limit=fresh_limits[0],
-        spe_limit=fresh_limits[1],
-        fitted_t2_limit=fitted_limits[0],
-        fitted_spe_limit=fitted_limits[1],
+        t2_limit=fresh[0],
+        spe_limit=fresh[1],
+        fitted_t2_limit=fitted[0],
+        fitted_spe_limit=fitted[1],
         held_out_rows=counts,
         **_for_drift(model, all_evidence),
     )
+    swayed = {i for key, rows in groups.items() for i in _swayed(rows, c, model.group_index[key])}
     return Calibrated(components, evidence, np.array(sorted(swayed), np.int64))
+
+
+def _evidence(
+    model: Fitted,
+    spectrum: Spectrum,
+    settings: Settings,
+    studied: Studied,
+    groups: dict[str, _Group],
+    unseen_by: Fitted | None,
+) -> tuple[Evidence | None, Floats]:
+    """What the sample shows when held out; and the same rows' ratios as they are, to the formulas for fitted rows."""
+    c, tally = model.components, studied.summary.tally
+    formulas, fitted_formulas = _formulas(c), _fitted_formulas(c, settings)
+    outside, outside_formulas = (
+        (_groups(unseen_by, studied), _formulas(unseen_by.components)) if unseen_by else ({}, formulas)
+    )
+    fresh, own, further, envelopes = [], [], [], {}
+    for key, rows in groups.items():
+        g, series = model.group_index[key], rows.z[:, :: max(1, len(rows.used) // ROWS_FOR_DEPENDENCE)]
+        is_dependent = held_out.are_dependent(np.vstack([series, np.abs(series)]))
+        if unseen_by and key in outside:
+            statistics, formula = outside[key].statistics, outside_formulas[:, unseen_by.group_index[key], None]
+        else:
+            statistics, formula = _held_out(rows, c, spectrum, g, is_dependent), formulas[:, g, None]
+        ratios = np.abs(divide(statistics, formula))
+        sound = _sound(rows, ratios, c.coefficient[g], model.layout.is_level)
+        fresh.append(ratios[:, sound])
+        own.append(divide(rows.statistics[:, sound], fitted_formulas[:, g, None]))
+        further.append(_how_much_further(statistics[:, sound], rows.statistics[:, sound], c, g))
+        # A rolling fit's window may be unlike the others, though its own rows are independent.
+        if is_dependent or unseen_by or held_out.are_dependent(rows.missing[rows.missing.any(axis=1)].astype(float)):
+            z, relation = drift.in_fitted_units(c, slice(g, g + 1), rows.z[None])
+            envelopes[key] = baseline.envelope(
+                z[0], relation[0], rows.missing, tally.rows_by_group.get(key, tally.rows)
+            )
+    if not groups:
+        return None, np.empty((2, 0))
+    codes = np.repeat(np.arange(len(groups)), [each.shape[1] for each in fresh])
+    return Evidence([*groups], codes, np.hstack(fresh), np.array(further), envelopes), np.hstack(own)
 
 
 def _groups(model: Fitted, studied: Studied) -> dict[str, _Group]:
@@ -160,8 +176,11 @@ def _held_out(rows: _Group, c: Components, spectrum: Spectrum, g: int, is_depend
 
 
 def _formulas(c: Components) -> Floats:
-    """(2, groups): the limits for fresh Gaussian rows. Where every row was needed to span the components, SPE has
-    no formula and yet fresh rows have one: then this is only a unit for it."""
+    """(2, groups): the limits for fresh Gaussian rows.
+
+    Where the components span every fitted row, SPE has no formula, yet fresh rows have one. It then gets only a
+    unit, marked by a minus sign.
+    """
     unit = np.where(c.n_components < c.mean.shape[1], -c.variance.sum(axis=1), 0)
     spe = np.where(np.isnan(c.spe_limit), unit, c.spe_limit)
     return np.array([c.t2_limit, spe]) * limits.fresh_factors(c.n_rows.astype(float), c.n_components)
@@ -179,7 +198,7 @@ def _corrected(formulas: Floats, found: list[tuple[Ints, Floats]], alpha: float)
     """The formulas times what the rows' ratios to them call for, and the number of rows behind each group's."""
     factors, counts = np.ones_like(formulas), np.zeros(formulas.shape[1], np.int64)
     if found and len(codes := np.concatenate([each[0] for each in found])) >= MIN_ROWS:
-        ratios = np.abs(np.hstack([each[1] for each in found]))
+        ratios = np.hstack([each[1] for each in found])
         sizes = np.bincount(codes + 1, minlength=len(counts) + 1)[1:]
         if (sizes < OWN_ROWS).any():
             factors[:], counts[:] = _factors(ratios, alpha)[:, None], len(codes)

@@ -133,3 +133,9 @@ def test_blocks_agree_with_refitting_without_each():
 def test_the_limit_for_fitted_rows_is_the_beta_quantile():
     expected = 24**2 / 25 * stats.beta.ppf(0.99, 1.5, 10.5)
     assert limits.fitted_t2_limit(np.array([25.0]), np.array([3]), 0.01) == pytest.approx(expected)
+
+
+def test_components_that_fit_noise_flag_neither_the_fitted_rows_nor_fresh_ones():
+    fitted, fresh = np.random.default_rng(0).normal(size=(2, 500, 400))
+    fit = Fit(fitted, n_components=60)
+    assert fit.flags(fitted).mean() < 0.025 and fit.flags(fresh).mean() < 0.025
