@@ -49,8 +49,8 @@ def explain(
 
 def _has_cause(model: Model, row: Row) -> bool:
     """With one component dropped, every feature explains a high SPE equally well."""
-    c, g = model.components, model.group_index[row.group]
-    return bool(c.rank[g] - c.n_components[g] >= 2 or np.isclose(row.excess, row.t2 / c.t2_limit[g]))
+    c, g = model.components, model.group_index.get(row.group)
+    return g is not None and bool(c.rank[g] - c.n_components[g] >= 2 or np.isclose(row.excess, row.t2 / c.t2_limit[g]))
 
 
 def _score_again(

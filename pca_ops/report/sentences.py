@@ -106,7 +106,7 @@ def _blamed(rows: list[Row], sentence: str) -> Markup:
 
 def causeless(facts: Facts, row: Row) -> Markup:
     """Why a row that was read as it was scored has no cause: the model knows a single relation."""
-    c, g = facts.model.components, facts.model.group_index[row.group]
+    c, g = facts.model.components, facts.model.group_index.get(row.group, facts.group)
     part = (1 - np.square(c.coefficient[g]).sum(axis=1)) * (c.variance[g] > 0)
     related = [facts.model.features[j] for j in np.argsort(-part, kind="stable") if part[j] > 0.01 * part.max()]
     return Markup(

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 import pca_ops
 from pca_ops.report import timeline
 from tests.report.reading import figure, plain, report
-from tests.support import oracle
+from tests.support import format_1, oracle
 
 START = pd.Timestamp("2024-03-01")
 
@@ -275,3 +275,14 @@ def test_causes_are_read_back_from_a_long_table(db):
     db.run("fit_transform", key_columns="seen", pivot_column="tag", value_column="reading", n_components=2)
     worst = report(db).table("outliers")[0]
     assert (worst[0], worst[-1].split()[0]) == ("2024-03-01 12:30:00", "x2")
+
+
+def test_a_check_of_registry_format_1_names_its_features_without_their_tests(lite):
+    format_1.restore(lite)
+    lite.execute(
+        "UPDATE pca_runs SET result = json_set(result, '$.drifted', json('true'), '$.top_features', json('[\"x2\"]')) "
+        "WHERE job = 'check_drift'"
+    )
+    page = report(lite, model_name="grouped")
+    assert [(row[0], row[2]) for row in page.table("drifters")] == [("x2", "drift")]
+    assert "records only the components that it keeps" in page.text("scree")

@@ -44,7 +44,7 @@ def scores(facts: Facts, colours: Colours) -> Picture:
         c.dots(figures[0], figures[1] if k > 1 else _jitter(c, len(marks)), _radius(len(marks)), marks)
         if k > 1:
             c.paint(c.axes.axhline(0), "zero")
-        titles = [facts.axis_title(n) + c.tame("xy"[n], figures[n], 2.5 * facts.deviations[n]) for n in range(k)]
+        titles = [facts.axis_title(n) + c.tame("xy"[n], figures[n], 2 * facts.deviations[n]) for n in range(k)]
         return c.picture(*[*titles, AT_RANDOM][:2])
 
 
