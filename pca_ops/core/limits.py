@@ -82,7 +82,8 @@ def _pareto_tail(falling: Floats, rank: float) -> float:
     m = len(excess)
     if m < max(rank, 4):  # the rest are tied
         return float(np.interp(rank, np.arange(1, len(falling) + 1), falling))
-    grid = 1 / excess[0] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[3 * m // 4])
+    # With 41 points every root is irrational, so that tied values put none of them at 0.
+    grid = 1 / excess[0] + (1 - np.sqrt(41 / (np.arange(41) + 0.5))) / (3 * excess[3 * m // 4])
     shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
     fit = m * (np.log(-grid / shapes) - shapes - 1) - (shapes - PRIOR_SHAPE) ** 2 / (2 * PRIOR_SPREAD**2)
     weights = np.exp(fit - fit.max())

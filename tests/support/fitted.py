@@ -15,6 +15,10 @@ from pca_ops.steps.layout import Inputs, Layout
 from pca_ops.steps.scores import Placed
 
 
+class Unfittable(Exception):
+    """A job would refuse these rows before it came to the fit."""
+
+
 class Fit:
     """Columns named id, seen and w are the key, the time and the weight. A matrix has its row numbers for keys."""
 
@@ -32,6 +36,8 @@ class Fit:
             return reduce(lambda total, part: total.merge(part), map(step, chunks))
 
         self.studied = passes.study(fold, self.inputs, self.settings, "seen" if "seen" in names else None, None)
+        if not fitting.usable_groups(self.studied.summary, fitting.Source()):
+            raise Unfittable
         self.model = fitting.fit_model(self.studied.summary, self.studied, self.settings, fitting.Source()).model
         self.components = self.model.components
 
