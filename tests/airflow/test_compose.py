@@ -133,7 +133,7 @@ def test_the_commands_give_a_healthy_airflow_that_reports_on_postgresql(services
         page = http.get("/pca-ops/report/pca_on_demand", params={"run_id": "run", "task_id": "fit_and_score"})
 
     assert page.is_success, page.text
-    assert "5,000 scored rows in public.on_demand_synthetic_roasts" in Page(page.text).text("summary")
+    assert "5,000 scored rows of this run in public.on_demand_synthetic_roasts" in Page(page.text).text("summary")
     assert (
         Database("postgresql", f"{postgresql_server}/warehouse").value(
             "SELECT count(*) FROM on_demand_synthetic_roasts"
