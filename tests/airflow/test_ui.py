@@ -250,15 +250,21 @@ def test_a_run_keeps_its_report_once_airflow_drops_its_rendered_fields(ui):
     assert "<h1>on_demand.older</h1>" in page.text
 
 
-def test_a_mapped_task_has_its_own_report_with_a_choice_of_groups(ui, mapped, tab):
+def test_a_mapped_task_has_its_own_report_and_a_group_chosen_by_keyboard_survives_a_reload(ui, mapped, tab):
     tab.goto(str(ui.http.base_url.join("/dags/mapped/runs/run/tasks/fit/mapped/1")))
     tab.get_by_role("link", name="PCA report").click()
     frame = tab.frame_locator("iframe")
     assert frame.locator("h1").inner_text() == "second"
-    other = frame.locator("#groups tbody a").last
-    key = other.inner_text()
-    other.click()
-    frame.locator("#shown-group .name", has_text=key).wait_for()
+    assert "5,000 rows read" in " ".join(frame.locator("#run").inner_text().split())
+    first, second = (link.inner_text() for link in frame.locator("#groups a[href]").all()[:2])
+    frame.locator("#groups a").first.focus()
+    tab.keyboard.press("Tab")
+    tab.keyboard.press("Enter")
+    frame.locator("#shown-group .name", has_text=second).wait_for()
+    tab.reload()
+    frame.locator("#shown-group .name", has_text=second).wait_for()
+    frame.get_by_role("link", name="see all groups").click()
+    frame.locator("#shown-group .name", has_text=first).wait_for()
     assert "<h1>first</h1>" in ui.report_once_free(map_index=0).text
 
 
@@ -275,6 +281,26 @@ def test_a_request_without_a_login_is_refused(ui, mapped):
     assert httpx.get(url, headers={"Authorization": "Bearer mistyped"}, trust_env=False).status_code == 403
     for path in ("/pca-ops/docs", "/pca-ops/openapi.json"):
         assert httpx.get(url.join(path), trust_env=False).status_code == 404
+
+
+def test_an_ended_login_gets_a_link_that_leads_back_to_the_report(ui, mapped, tab):
+    tab.goto(str(ui.http.base_url.join("/dags/mapped/runs/run/tasks/fit/mapped/1")))
+    tab.get_by_role("link", name="PCA report").click()
+    frame = tab.frame_locator("iframe")
+    frame.locator("#summary").wait_for()
+    # Only the frame loses its login, or Airflow's own page would leave for the form first.
+    tab.route("**/pca-ops/**", lambda route: route.fulfill(**anonymous(route.request.url)), times=1)
+    tab.frames[1].evaluate("location.reload()")
+    frame.get_by_role("link", name="Sign in").click()
+    frame.locator("input[name=username]").fill("admin")
+    frame.locator("input[name=password]").fill(ui.password)
+    frame.locator("button[type=submit]").click()
+    assert frame.locator("#summary").is_enabled() and frame.locator("h1").inner_text() == "second"
+
+
+def anonymous(url):
+    answer = httpx.get(url, trust_env=False)
+    return {"status": answer.status_code, "content_type": "text/html", "body": answer.text}
 
 
 def test_a_user_who_may_not_read_the_dag_is_refused(ui, mapped):
