@@ -1,4 +1,4 @@
-"""One small adapter for each database. Only this package branches on the kind of database."""
+"""A folder for each database, and the way from an address to its engine. No other room knows one by name."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,17 +6,18 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from pca_ops.engines.connection import Connection
 from pca_ops.engines.factory import ConnectionFactory
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Destination, Streaming, Transactional, Warehouse
 from pca_ops.spec.errors import ArgumentError, UserError
 from pca_ops.spec.run import Run
 
-# URL scheme: the adapter's module and class, and the extra that installs its driver.
-ADAPTERS = {
+# URL scheme: the engine's folder and class, and the extra that installs its driver.
+ENGINES = {
     "duckdb": ("duckdb", "DuckDB", None),
     "sqlite": ("sqlite", "SQLite", None),
     "postgresql": ("postgres", "PostgreSQL", "postgres"),
@@ -25,6 +26,7 @@ ADAPTERS = {
 }
 ANY_OTHER = ("generic", "Generic", None)
 ADBC = ("adbc", "ADBC", None)
+EXAMPLE_URL = "duckdb:///wh.duckdb"
 _OTHER_SPELLINGS = {"postgres": "postgresql", "mariadb": "mysql"}
 _FILES = ("duckdb", "sqlite")
 
@@ -87,49 +89,63 @@ def _spark_url(typed: str, argument: str) -> sa.URL:
     return sa.URL.create("sc", "", hidden, found["host"].strip("[]").lower(), int(found["port"] or 15002))
 
 
-def is_cluster(address: Address | None) -> bool:
-    """Whether it works on its own rows, and has no transactions for a registry."""
-    return isinstance(address, sa.URL) and address.drivername == "sc"
-
-
 def check_roles(source: Address, destination: Address, registry: Address, *, moves_rows: bool) -> None:
     """Refuse a database in a role that it can't play, before anything is opened."""
-    if callable(destination) or callable(registry):
+    if not (provides(destination, Destination) and provides(registry, Destination)):
         raise UserError(
             "An ADBC connection can only be a source: its driver promises no transactions or locks. Set "
             "destination_url (destination_conn_id in a DAG) to the database for the scores and the registry."
         )
-    if is_cluster(registry):
+    if not provides(registry, Warehouse):
         raise UserError(
             "Spark has no transactions, so it can't hold the registry. Set registry_url (registry_conn_id in a DAG) "
             "to a PostgreSQL, MariaDB, SQLite or DuckDB database."
         )
-    if moves_rows and source != destination and (is_cluster(source) or is_cluster(destination)):
+    loads_rows = provides(destination, Transactional)
+    if moves_rows and source != destination and not (provides(source, Streaming) and loads_rows):
         raise UserError(
             "Rows don't move between Spark and another database. Leave out destination_url, and score rows where "
             "they are: a model fitted on either side scores on the other, through its registry."
         )
-    if destination != registry and not is_cluster(destination):
+    if destination != registry and loads_rows:
         raise UserError(
             "registry_url is only for a destination without transactions. Elsewhere, scores commit together "
             "with their registry: leave it out, and set the destination to the model's database."
         )
 
 
+def provides(address: Address, role: type) -> bool:
+    with _engine(address) as engine:
+        return issubclass(engine, role)
+
+
 @contextmanager
-def connect(address: Address, run: Run, *, writable: bool) -> Iterator[Warehouse]:
-    url = address.url if isinstance(address, ConnectionFactory) else address
-    backend = "adbc" if callable(url) else url.get_backend_name()
-    module, name, extra = ADBC if callable(url) else ADAPTERS.get(backend, ANY_OTHER)
-    try:
-        db = getattr(import_module(f"{__name__}.{module}"), name)(url, run, writable=writable)
-    except ImportError as error:
-        fix = f"the {extra!r} extra: pip install 'pca-ops[{extra}]'" if extra else "its SQLAlchemy driver"
-        kind = "Spark" if is_cluster(url) else backend
-        raise UserError(f"A {kind} database needs the module {error.name}. Install {fix}.") from None
-    if isinstance(address, ConnectionFactory):
-        db.renew = address.fresh
+def connect(address: Address, run: Run, *, writable: bool, role: type = Warehouse) -> Iterator[Any]:
+    if callable(address):
+        factory = ConnectionFactory(sa.URL.create("adbc", database="the connection"), connect=address)
+    else:
+        factory = address if isinstance(address, ConnectionFactory) else ConnectionFactory(address)
+    with _engine(address) as engine:
+        db = engine(factory, run, writable=writable)
+    if not issubclass(engine, role):
+        raise UserError(f"{db.sql.name} has no transactions that we can rely on. Use another database for this.")
     with closing(db), run.interruptible(db.interrupt):
         with db.translating():
             db.connect()
         yield db
+
+
+@contextmanager
+def _engine(address: Address) -> Iterator[type[Connection]]:
+    """Inside, a driver that fails to import is reported with the way to install it."""
+    url = address.url if isinstance(address, ConnectionFactory) else address
+    backend = url.get_backend_name() if isinstance(url, sa.URL) else "adbc"
+    folder, name, extra = ADBC if callable(url) else ENGINES.get(backend, ANY_OTHER)
+    if isinstance(address, ConnectionFactory) and address.connect:  # the other engines open their own connections
+        folder, name, extra = ANY_OTHER
+    try:
+        yield getattr(import_module(f"{__name__}.{folder}.database"), name)
+    except ImportError as error:
+        fix = f"the {extra!r} extra: pip install 'pca-ops[{extra}]'" if extra else "its SQLAlchemy driver"
+        kind = name if backend == "sc" else backend
+        raise UserError(f"A {kind} database needs the module {error.name}. Install {fix}.") from None

@@ -1,15 +1,21 @@
-"""How a database spells names, values and a SELECT. Every name and value reaches SQL through here."""
+"""How a database spells names, values, types and statements. A dialect holds no connection."""
 
-from collections.abc import Iterable, Mapping
+import copy
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.engine.default import DefaultDialect
 
 from pca_ops.engines import query
-from pca_ops.engines.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.engines.expressions import Expressions
+from pca_ops.engines.schema import ROW_ID, Column, Kind, Selection, TableName
 from pca_ops.spec.arguments import Window
+from pca_ops.spec.errors import UserError
 
 
 def days_after(moment: datetime, days: int) -> date:
@@ -17,33 +23,33 @@ def days_after(moment: datetime, days: int) -> date:
     return date.fromordinal(min(max(moment.toordinal() + days, 1), date.max.toordinal()))
 
 
-class SQLText:
-    dialect: sa.Dialect  # only renders SQL, so its paramstyle is "named"
-    sql_dialect = ""  # the name under which sqlglot knows it, for reading a user's query
+class Dialect:
+    name: str  # as messages show it
+    base: Callable[..., sa.Dialect] = DefaultDialect  # the SQLAlchemy dialect that renders statements
+    sqlglot_name = ""  # for reading a user's query
+    expression_class = Expressions
     backslash_escapes = False
     runs_in_utc = True  # otherwise an instant must spell out its zone
-    _parameters: Mapping[str, Any] = {}
+    max_columns = 1000
+    max_name_bytes = 255
+    names_have_case = True  # whether two columns may differ in letter case alone
+    row_id_type: str | None = None  # of ROW_ID, on a database whose tables need keys
+    types: ClassVar[Mapping[Kind, str]]  # for a column from elsewhere; a kind not listed is stored as text
 
-    @property
-    def sql(self) -> Any:
-        return self
+    def __init__(self, connected: sa.Dialect | None = None) -> None:
+        """A `connected` SQLAlchemy dialect, which knows the server's version, takes the place of `base`."""
+        self.compiler = compiler = copy.copy(connected or self.base())
+        compiler.paramstyle, compiler.positional = "named", False  # or each % would be doubled
+        compiler.identifier_preparer = compiler.preparer(compiler)
+        # SQLAlchemy 2.0 assumes that PostgreSQL has them, and would double each backslash in a value.
+        compiler._backslash_escapes = self.backslash_escapes  # type: ignore[attr-defined]
+        self.expressions = self.expression_class(self)
 
     def query_parts(self, sql: str) -> list[query.Part]:
-        return query.split(sql, self.sql_dialect, self.backslash_escapes)
-
-    def bound(self, sql: str, parameters: Mapping[str, Any]) -> str:
-        """A user's query with its values in place. From now on, `masked` hides them."""
-        self._parameters = {**self._parameters, **parameters}
-        return query.bind(self.query_parts(sql), parameters, self.literal)
-
-    def masked(self, message: str) -> str:
-        return query.without_values(message, self._parameters, self.literal)
-
-    def check_files(self, relation: Relation, time_column: Column | None) -> None:
-        """Refuse a file behind this relation that the database would misread."""
+        return query.split(sql, self.sqlglot_name, self.backslash_escapes)
 
     def render(self, statement: sa.ClauseElement) -> str:
-        return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
+        return str(statement.compile(dialect=self.compiler, compile_kwargs={"literal_binds": True}))
 
     def literal(self, value: Any) -> str:
         if isinstance(value, datetime) and value.tzinfo and not self.runs_in_utc:
@@ -57,7 +63,7 @@ class SQLText:
         return f"TIMESTAMP '{utc}'"
 
     def quote(self, name: str) -> str:
-        return self.dialect.identifier_preparer.quote_identifier(name)
+        return self.compiler.identifier_preparer.quote_identifier(name)
 
     def ref(self, table: TableName) -> str:
         return ".".join(self.quote(part) for part in table if part)
@@ -83,17 +89,67 @@ class SQLText:
     def select(self, expressions: Iterable[str], selection: Selection, *more: str) -> str:
         conditions = [*selection.filters, *more]
         if (column := selection.time_column) and selection.window:
-            conditions.append(self._source_window(selection.relation, column, selection.window))
+            indexed = column.name in selection.relation.indexed
+            conditions.append(self.within(self.field(column), column, selection.window, indexed=indexed))
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
         named = ", ".join(f"{expression} AS c{i}" for i, expression in enumerate(expressions))
         sql = f"SELECT {named} FROM {selection.relation.sql} src{where}"
-        return sql if selection.limit is None else self._limited(sql, selection.limit)
+        return sql if selection.limit is None else self.limited(sql, selection.limit)
 
-    def _source_window(self, relation: Relation, column: Column, window: Window) -> str:
-        return self.within(self.field(column), column, window)
-
-    def _limited(self, sql: str, limit: int) -> str:
+    def limited(self, sql: str, limit: int) -> str:
         return f"{sql} LIMIT {limit}"
+
+    def text_start(self, column: Column, length: int) -> str:
+        return f"SUBSTR({self.field(column)}, 1, {length})"
+
+    def check_name(self, name: str, what: str) -> None:
+        if len(name.encode()) > self.max_name_bytes:
+            raise UserError(
+                f"{what}: {name!r} is {len(name.encode())} bytes long, and {self.name} allows "
+                f"{self.max_name_bytes}. Choose a shorter name."
+            )
+
+    # ---- Types and DDL
+
+    def column(self, name: str, native: str) -> Column:
+        """A column from its type in this database's words."""
+        return self.described(Column(name, Kind.OTHER), native)
+
+    def described(self, column: Column, native: str) -> Column:
+        return replace(column, native=native, origin=self.name)
+
+    def stored_as(self, column: Column) -> Column:
+        """The column as this database would hold it."""
+        if column.origin == self.name:
+            return column
+        if column.native and column.kind is Kind.ARRAY:
+            column = Column(column.name, Kind.TEXT)
+        return self.column(column.name, self.native(column))
+
+    def native(self, column: Column) -> str:
+        if column.kind is Kind.ARRAY and Kind.ARRAY not in self.types:
+            raise UserError(
+                f"{self.name} has no array type for {column.name!r}. "
+                "Write to DuckDB or PostgreSQL, or for scores, set scores_as to 'columns'."
+            )
+        return self.types.get(column.kind, self.types[Kind.TEXT])
+
+    def definition(self, column: Column, *, is_key: bool = False) -> str:
+        return f"{self.quote(column.name)} {column.native}"
+
+    def key_definition(self, key: Sequence[str]) -> str | None:
+        """Keys are there for replication, so a database that is one file does without."""
+        if not (key and self.row_id_type):
+            return None
+        if ROW_ID in key:
+            return f"{ROW_ID} {self.row_id_type} PRIMARY KEY"
+        return f"PRIMARY KEY ({', '.join(map(self.quote, key))})"
+
+    def table_options(self, table: TableName) -> str:
+        return ""
+
+    def create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
+        return f"CREATE INDEX {name} ON {self.ref(table)} ({', '.join(self.quote(c.name) for c in columns)})"
 
 
 def ranges(field: str, cuts: Iterable[object]) -> list[list[str]]:
@@ -102,3 +158,13 @@ def ranges(field: str, cuts: Iterable[object]) -> list[list[str]]:
     return [
         [f"{field} {test} {cut}" for test, cut in ((">=", low), ("<", high)) if cut is not None] for low, high in bounds
     ]
+
+
+def type_sizes(native: str) -> tuple[int | None, int | None]:
+    """The numbers in a type such as numeric(12,2)."""
+    found = re.search(r"\((\d+)(?:,\s*(-?\d+))?\)", native)
+    return (int(found[1]), int(found[2] or 0)) if found else (None, None)
+
+
+def with_backslashes(text: str) -> str:
+    return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'"

@@ -1,7 +1,8 @@
-"""An address whose credentials expire, such as one with an IAM token."""
+"""Where each connection of a job comes from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,17 +11,15 @@ from pca_ops.spec.errors import PCAError, TransientError
 
 @dataclass(frozen=True, eq=False)
 class ConnectionFactory:
-    """`url` names the database. `renew` gives it again with fresh credentials, before each new connection.
-
-    It may be called from any thread.
-    """
+    """`url` names the database. Either function is called for each new connection, from any thread."""
 
     url: sa.URL
-    renew: Callable[[], sa.URL] = field(repr=False)
+    renew: Callable[[], sa.URL] | None = field(default=None, repr=False)  # the URL, with fresh credentials
+    connect: Callable[[], Any] | None = field(default=None, repr=False)  # a DB-API connection, signed in
 
-    def fresh(self) -> sa.URL:
+    def fresh_url(self) -> sa.URL:
         try:
-            return sa.make_url(self.renew()).set(drivername=self.url.drivername)
+            return sa.make_url(self.renew()).set(drivername=self.url.drivername) if self.renew else self.url
         except PCAError:
             raise
         except Exception as error:  # its text may hold a secret that we don't know
@@ -36,5 +35,5 @@ class ConnectionFactory:
         return hash(self._database)
 
     @property
-    def _database(self) -> str:
-        return self.url.set(password="").render_as_string()
+    def _database(self) -> tuple[str, object]:
+        return self.url.set(password="").render_as_string(), self.connect

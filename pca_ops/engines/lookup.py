@@ -1,19 +1,16 @@
 """From a table's name as a user typed it to the table."""
 
 import re
-from typing import TYPE_CHECKING
 
+from pca_ops.engines.connection import Connection
 from pca_ops.engines.schema import TableName
 from pca_ops.spec.errors import UserError, suggestion
 from pca_ops.spec.text import match
 
-if TYPE_CHECKING:
-    from pca_ops.engines.roles import Warehouse
-
 _PART = re.compile(r'\s*(?:"((?:[^"]|"")+)"|`([^`]+)`|([^.]+?))\s*(?:\.|$)')
 
 
-def find_table(db: "Warehouse", typed: str, argument: str) -> TableName | None:
+def find_table(db: Connection, typed: str, argument: str) -> TableName | None:
     """The table or view that the name means. A dot may part a schema from a name, or lie within the name."""
     for schema, name in dict.fromkeys([_split(db, typed), *_readings(typed)]):
         for place in db.search_path() if schema is None else filter(None, [match(schema, db.schemas(), argument)]):
@@ -22,7 +19,7 @@ def find_table(db: "Warehouse", typed: str, argument: str) -> TableName | None:
     return None
 
 
-def existing_table(db: "Warehouse", typed: str, argument: str) -> TableName:
+def existing_table(db: Connection, typed: str, argument: str) -> TableName:
     if found := find_table(db, typed, argument):
         return found
     schema, name = _split(db, typed)
@@ -31,7 +28,7 @@ def existing_table(db: "Warehouse", typed: str, argument: str) -> TableName:
     raise UserError(f"{argument}: there is no table or view {typed!r} in {db.label}. {hint}")
 
 
-def table_to_write(db: "Warehouse", typed: str, argument: str) -> TableName:
+def table_to_write(db: Connection, typed: str, argument: str) -> TableName:
     """The table that the name means, or that would be created under it."""
     if found := find_table(db, typed, argument):
         return found
@@ -40,7 +37,7 @@ def table_to_write(db: "Warehouse", typed: str, argument: str) -> TableName:
     return TableName(find_schema(db, schema, argument), name)
 
 
-def find_schema(db: "Warehouse", typed: str | None, argument: str) -> str:
+def find_schema(db: Connection, typed: str | None, argument: str) -> str:
     found = next(iter(db.search_path()), None) if typed is None else match(typed, db.schemas(), argument)
     if found is None and typed is None:
         raise UserError(f"{argument}: the connection to {db.label} has no default schema. Name one.")
@@ -52,7 +49,7 @@ def find_schema(db: "Warehouse", typed: str | None, argument: str) -> str:
     return found
 
 
-def _split(db: "Warehouse", typed: str) -> tuple[str | None, str]:
+def _split(db: Connection, typed: str) -> tuple[str | None, str]:
     parts = [quoted.replace('""', '"') or ticked or bare for quoted, ticked, bare in _PART.findall(typed)]
     if len(parts) == 3 and parts[0].casefold() == db.catalog.casefold():
         del parts[0]

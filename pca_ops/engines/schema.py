@@ -32,6 +32,7 @@ TEMPORAL = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
 # Copied as their text, which the database parses back to the same value. Arrow would change some.
 CARRIED_AS_TEXT = frozenset({Kind.DECIMAL, Kind.UUID, Kind.ARRAY, Kind.OTHER})
 UNBOUNDED = frozenset({Kind.TEXT, Kind.BINARY, Kind.ARRAY, Kind.OTHER})  # one value may take megabytes
+ROW_ID = "pca_row_id"  # as a table's key, it stands for a number that the database gives each row
 SHEET_ROWS = 100_000  # up to which a table with no key is checked as a CSV file is, since that takes a scan
 
 
@@ -81,6 +82,7 @@ class Relation:
     primary_key: Sequence[str] = ()
     key_is_enforced: bool = True
     estimated_rows: int | None = None
+    indexed: Sequence[str] = ()  # the columns that lead an index, where a query must be written to use it
     may_be_a_sheet: bool = False  # a CSV file, or a table that looks like one's import
 
     @cached_property

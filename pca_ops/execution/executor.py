@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.engines.schema import Kind, Selection
-from pca_ops.execution.chunk import Chunk, Numbers, chunk_of
+from pca_ops.execution.chunk import Chunk
 from pca_ops.spec.errors import UserError
 
 Batches = Iterable[pa.RecordBatch]
+Decode = Callable[[pa.RecordBatch], Chunk]
 
 PIECES = "part int, piece int, bytes binary"  # a partition's pickled result, cut to fit Spark's messages
 PIECE_BYTES = 4 << 20
@@ -21,22 +21,8 @@ PIECE_BYTES = 4 << 20
 _BUILDERS = {"Counter", "dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"}
 
 
-def decode(selection: Selection, batch: pa.RecordBatch) -> Chunk:
-    """A chunk from the carried columns, the loose numbers, and the plain ones packed into one array."""
-    arrays = iter(batch.columns)
-    carried = {column.name: next(arrays) for column in selection.carried}
-    values: dict[str, Any] = {column.name: next(arrays) for column in selection.loose}
-    if selection.plain:
-        plain = next(arrays).flatten().to_numpy(zero_copy_only=False).reshape(-1, len(selection.plain)).T
-        if not values:
-            return Chunk(plain, carried)
-        values |= {column.name: row for column, row in zip(selection.plain, plain, strict=True)}
-    numbers = [Numbers(c.name, values[c.name], c.size if c.kind is Kind.ARRAY else None) for c in selection.numbers]
-    return chunk_of(numbers, carried, selection.keys)
-
-
-def _chunks(selection: Selection, batches: Batches) -> Iterator[Chunk]:
-    return (decode(selection, batch) for batch in batches if batch.num_rows)
+def _chunks(decode: Decode, batches: Batches) -> Iterator[Chunk]:
+    return (decode(batch) for batch in batches if batch.num_rows)
 
 
 def merged(results: Iterable[Any]) -> Any:
@@ -47,8 +33,8 @@ def merged(results: Iterable[Any]) -> Any:
     return total
 
 
-def fold(selection: Selection, step: Callable[[Chunk], Any], batches: Batches) -> Batches:
-    return _pieces(merged(map(step, _chunks(selection, batches))))
+def fold(decode: Decode, step: Callable[[Chunk], Any], batches: Batches) -> Batches:
+    return _pieces(merged(map(step, _chunks(decode, batches))))
 
 
 def merge(batches: Batches) -> Batches:
@@ -87,10 +73,10 @@ class _DataOnly(pickle.Unpickler):
         )
 
 
-def score(selection: Selection, step: Callable[[Chunk], tuple[pa.RecordBatch, Any]], batches: Batches) -> Batches:
+def score(decode: Decode, step: Callable[[Chunk], tuple[pa.RecordBatch, Any]], batches: Batches) -> Batches:
     """The step's rows. A partition's last row has its totals too, so that a retried task can't count twice."""
     held, totals = None, None
-    for batch, counted in map(step, _chunks(selection, batches)):
+    for batch, counted in map(step, _chunks(decode, batches)):
         if held is not None:
             yield _with_totals(held, None)
         held, totals = batch, counted if totals is None else totals.merge(counted)

@@ -4,21 +4,18 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.engines.schema import Selection
 from pca_ops.execution.chunk import Chunk
 from pca_ops.execution.spool import Spool
 from pca_ops.execution.threads import blas_threads
-
-if TYPE_CHECKING:
-    from pca_ops.engines.roles import Warehouse
+from pca_ops.spec.run import Run
 
 # A stream yields its chunks undecoded, so that decoding is shared among the workers.
 Stream = Iterable[Callable[[], Chunk]]
@@ -41,6 +38,7 @@ class Output:
     n_rows: int
     batches: Iterable[pa.RecordBatch] = field(init=False)
     totals: Any = None
+    reads_again: ClassVar[bool] = False  # whether the rows may differ from those of an earlier pass
 
 
 class Rows(Protocol):
@@ -55,11 +53,19 @@ class Rows(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass
 class StreamedRows:
     """Rows that come to this process."""
 
-    def __init__(self, db: "Warehouse", selection: Selection, threads: int, *, reread: bool) -> None:
-        self._db, self._selection, self._threads, self._reread = db, selection, threads, reread
+    read: Callable[[], AbstractContextManager[list[Stream]]]
+    interrupt: Callable[[], None]
+    run: Run
+    nothing: Chunk  # with the source's columns and no rows
+    estimated_rows: int | None
+    threads: int
+    reread: bool  # whether to spool the rows for later passes
+
+    def __post_init__(self) -> None:
         self._inputs, self._outputs = Spool(), Spool()
         # Freeing one large block makes glibc keep smaller ones for reuse. Otherwise every chunk's memory goes
         # back to the system and is faulted in again, which doubles the time of the maths.
@@ -88,9 +94,9 @@ class StreamedRows:
             done = 0
             for load in self._outputs.loaders():
                 yield (batch := pa.RecordBatch.from_pydict(load().columns))
-                self._db.run.progress("Writing", done := done + batch.num_rows, output.n_rows)
+                self.run.progress("Writing", done := done + batch.num_rows, output.n_rows)
 
-        if self._n_rows is not None and self._reread:
+        if self._n_rows is not None and self.reread:
             output.batches = scored()
             return output
         # Finish reading before any lock is taken: a slow source must not hold up the destination.
@@ -106,34 +112,33 @@ class StreamedRows:
             each.close()
 
     def _pass(self, step: Callable[[Chunk], T], stage: str) -> Any:
-        db, selection = self._db, self._selection
-        spooled = self._reread and self._n_rows is not None
-        total = self._n_rows or (None if selection.window else selection.relation.estimated_rows)
+        spooled = self.reread and self._n_rows is not None
+        total = self._n_rows or self.estimated_rows
 
         def work(load: Callable[[], Chunk]) -> tuple[int, T]:
             chunk = load()
-            if self._reread and not spooled:
+            if self.reread and not spooled:
                 self._inputs.add(chunk)
             return len(chunk), step(chunk)
 
         def results(streams: Sequence[Stream], stop: Callable[[], None]) -> Iterator[T]:
-            done, workers = 0, 1 if selection.width > WIDE else self._threads
+            done, workers = 0, 1 if len(self.nothing.numbers) > WIDE else self.threads
             with (
-                blas_threads(self._threads // workers),
-                closing(_in_parallel(streams, work, workers, db.run.check, stop)) as finished,
+                blas_threads(self.threads // workers),
+                closing(_in_parallel(streams, work, workers, self.run.check, stop)) as finished,
             ):
                 for count, result in finished:
-                    db.run.progress(stage, done := done + count, total)
+                    self.run.progress(stage, done := done + count, total)
                     yield result
             self._n_rows = done
             if not done:
-                yield step(Chunk(np.empty((selection.width, 0)), {c.name: pa.nulls(0) for c in selection.carried}))
+                yield step(self.nothing)
 
         if spooled:
             yield from results([self._inputs.loaders()], lambda: None)
         else:
-            with db.translating(), db.read(selection, self._threads) as streams:
-                yield from results(streams, db.interrupt)
+            with self.read() as streams:
+                yield from results(streams, self.interrupt)
 
 
 def _in_parallel(

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_ops.engines.expressions import Expressions, Layer
+from pca_ops.engines.dialect import Dialect
 from pca_ops.engines.schema import Column, Kind
+from pca_ops.export.layers import Layer, select
 from pca_ops.model import Model
 from pca_ops.spec.errors import UserError
 from pca_ops.steps.labels import NULL_LABEL
@@ -23,10 +24,18 @@ NEGLIGIBLE = 1e-30  # PostgreSQL takes an underflowing product for an error
 TERMS_PER_BRACKET = 30  # parsers limit how deep an expression is, and a flat sum is as deep as it is long
 
 
+def check_dialect(sql: Dialect) -> None:
+    if sql.expressions.fence is None:
+        raise UserError(
+            f"A model can be written as SQL for DuckDB, PostgreSQL, SQLite, MariaDB, MySQL, but not {sql.name}. "
+            "Use transform there."
+        )
+
+
 @dataclass(frozen=True)
 class Query:
     model: Model
-    sql: Expressions
+    sql: Dialect
     numbers: Sequence[Column]
     groups: Sequence[Column]
     categories: Sequence[Column]
@@ -68,7 +77,7 @@ class Query:
             Layer(scores | {"pca_t2": self._by_group(t2)} | {r[j]: residual(j) for j in range(p)}, facts),
             Layer({"pca_spe": _sum(f"{name} * {name}" for name in r)}, [*facts, *scores, "pca_t2"]),
         ]
-        return self.sql.select(source, {column.name: column for column in copied}, layers, self._results())
+        return select(self.sql, source, {column.name: column for column in copied}, layers, self._results())
 
     def _results(self) -> dict[str, str]:
         c, filling = self.model.components, self.model.on_missing == "mean"
@@ -91,7 +100,7 @@ class Query:
 
         notes = ["pca_group = 0 THEN 'no_model'", "pca_unseen > 0 THEN 'unseen_level'"]
         notes = [*notes, "pca_gaps > 0 THEN 'imputed'"] if filling else ["pca_gaps > 0 THEN 'missing'", *notes]
-        names = map(self.sql.db.sql.quote, self.model.layout.score_names(self.model.n_components))
+        names = map(self.sql.quote, self.model.layout.score_names(self.model.n_components))
         return {name: if_scored(score(i)) for i, name in enumerate(names)} | {
             "hotelling_t2": if_judged("pca_t2"),
             "spe": if_judged("pca_spe"),
@@ -104,9 +113,9 @@ class Query:
         doubles = []
         for column in self.numbers:
             if column.kind is Kind.ARRAY:
-                doubles += [self.sql.element(column, i + 1) for i in range(column.size or 0)]
+                doubles += [self.sql.expressions.element(column, i + 1) for i in range(column.size or 0)]
             else:
-                doubles.append(self.sql.double(column))
+                doubles.append(self.sql.expressions.double(column))
         # NaN sorts above every number in the databases that have it.
         marks = ", ".join(map(_number, self.model.layout.missing_marks))
         tests = (f"ABS({x}) < {LARGEST_VALUE:.0e}" + f" AND {x} NOT IN ({marks})" * bool(marks) for x in doubles)
@@ -120,7 +129,7 @@ class Query:
     def _level_tests(self) -> list[list[str]]:
         levels = self.model.layout.levels.values()
         return [
-            [self.sql.equals(column, None if level == NULL_LABEL else level) for level in known]
+            [self.sql.expressions.equals(column, None if level == NULL_LABEL else level) for level in known]
             for column, known in zip(self.categories, levels, strict=True)
         ]
 
@@ -134,7 +143,9 @@ class Query:
         branches = []
         for g, key in enumerate(self.model.group_keys):
             labels = json.loads(key) if len(self.groups) > 1 else [None if key == NULL_LABEL else key]
-            tests = (self.sql.equals(column, label) for column, label in zip(self.groups, labels, strict=True))
+            tests = (
+                self.sql.expressions.equals(column, label) for column, label in zip(self.groups, labels, strict=True)
+            )
             branches.append(f"WHEN {' AND '.join(tests)} THEN {g + 1}")
         return f"CASE {' '.join(branches)} ELSE 0 END"
 

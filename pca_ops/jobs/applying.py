@@ -9,7 +9,7 @@ from pca_ops.jobs import plan as planning
 from pca_ops.jobs.choosing import Choice, choose, version_for
 from pca_ops.jobs.plan import Plan
 from pca_ops.jobs.results import ResultsTable, destination_name
-from pca_ops.jobs.session import Session, job
+from pca_ops.jobs.session import Role, Session, job
 from pca_ops.jobs.version import NewVersion
 from pca_ops.spec.arguments import Writing
 from pca_ops.spec.errors import TransientError
@@ -21,13 +21,13 @@ log = logging.getLogger("pca_ops")
 MAX_RESTARTS = 10
 
 
-@job(TransformSpec)
+@job(TransformSpec, Role.SOURCE, Role.DESTINATION)
 def transform(session: Session, spec: TransformSpec) -> Result:
     """Score rows with a stored model."""
     return _write_results(session, spec)
 
 
-@job(ReconstructSpec)
+@job(ReconstructSpec, Role.SOURCE, Role.DESTINATION)
 def reconstruct(session: Session, spec: ReconstructSpec) -> Result:
     """Rebuild the features from the kept components, under their own names and in their own units."""
     return _write_results(session, spec)

@@ -57,7 +57,7 @@ def _score_again(
     session: Session, model: Model, table: TableName, keys: list[str], rows: list[Row]
 ) -> tuple[np.ndarray, list[tuple[str, ...]]]:
     """T² and SPE, and the causes, of the source's rows with these keys."""
-    db = session.source
+    db = session.registry.db
     spec = TransformSpec(model_name=model.name, source_table=str(table), destination_table="", key_columns=tuple(keys))
     plan = planning.for_model(session, spec, model)
     filters = [

@@ -7,7 +7,7 @@ from pca_ops.core import drift
 from pca_ops.jobs import findings
 from pca_ops.jobs import plan as planning
 from pca_ops.jobs.choosing import choose
-from pca_ops.jobs.session import Session, job
+from pca_ops.jobs.session import Role, Session, job
 from pca_ops.model import Model
 from pca_ops.spec.jobs import DriftSpec
 from pca_ops.spec.result import Result
@@ -25,7 +25,7 @@ _FIGURES = {
 }
 
 
-@job(DriftSpec)
+@job(DriftSpec, Role.SOURCE)
 def check_drift(session: Session, spec: DriftSpec) -> Result:
     """Compare rows with a stored model, in one pass. Under on_drift="fail", drift raises DriftError."""
     choice = choose(session, spec)

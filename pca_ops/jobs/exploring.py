@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import Column, Kind, TableName
 from pca_ops.jobs import plan as planning
-from pca_ops.jobs.session import Session, job
+from pca_ops.jobs.session import Role, Session, job
 from pca_ops.spec.errors import listing
 from pca_ops.spec.jobs import FitSpec, FitTransformSpec
 
@@ -21,7 +21,7 @@ MAX_LABEL_VALUES = 12
 ROWS_SAMPLED = 10_000
 
 
-@job(FitTransformSpec, writes=False)
+@job(FitTransformSpec, Role.SOURCE, Role.DESTINATION, writes=False)
 def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
     """Arguments for `fit_transform`: a number for each row of a table with no key, and labels if none are kept."""
     fit = FitSpec(**{field.name: getattr(spec, field.name) for field in fields(FitSpec)})  # a fit needs no key
@@ -42,7 +42,7 @@ def what_is_lacking(session: Session, spec: FitTransformSpec) -> dict[str, Any]:
     return lacking
 
 
-def _is_label(db: Warehouse, table: TableName, column: Column) -> bool:
+def _is_label(db: Source, table: TableName, column: Column) -> bool:
     if column.kind not in (Kind.TEXT, Kind.BOOLEAN):
         return False
     sample = sa.select(db.sql.table(table, [column.name]).c[column.name]).limit(ROWS_SAMPLED).subquery()

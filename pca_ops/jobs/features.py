@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import NUMERIC, Column, Kind, Selection
 from pca_ops.fitting.screening import is_named_as_identifier
 from pca_ops.jobs.text_columns import refuse_numeric_text
@@ -19,7 +19,7 @@ log = logging.getLogger("pca_ops")
 
 
 def choose(
-    db: Warehouse, rows: Selection, spec: Fitting, roles: Collection[str], before: Layout
+    db: Source, rows: Selection, spec: Fitting, roles: Collection[str], before: Layout
 ) -> tuple[list[Column], list[str]]:
     """The numeric features, each array with its length; and the columns that are taken for identifiers.
 
@@ -85,7 +85,7 @@ def readable(column: Column, argument: str) -> Column:
     return column
 
 
-def _automatic(db: Warehouse, rows: Selection, free: Sequence[Column]) -> list[Column]:
+def _automatic(db: Source, rows: Selection, free: Sequence[Column]) -> list[Column]:
     scalars = set(filter(holds_numbers, free))
     # A list of floats beside other numbers is as likely a log as an embedding, unless its type fixes its length.
     floats = [c for c in free if c.kind is Kind.ARRAY and c.item is Kind.FLOAT]
@@ -98,11 +98,11 @@ def _automatic(db: Warehouse, rows: Selection, free: Sequence[Column]) -> list[C
     return [column for column in free if column in scalars or column in arrays]
 
 
-def _with_length(db: Warehouse, rows: Selection, column: Column) -> Column:
+def _with_length(db: Source, rows: Selection, column: Column) -> Column:
     if column.size:
         return column
     present = replace(rows, filters=[f"{db.sql.field(column)} IS NOT NULL"], limit=25)
-    lengths = Counter(filter(None, db.values(db.sql.select([db.sql.array_length(column)], present))))
+    lengths = Counter(filter(None, db.values(db.sql.select([db.sql.expressions.array_length(column)], present))))
     if not lengths:
         raise UserError(
             f"Array column {column.name!r} has no values in the rows read. Check the source, or exclude it."

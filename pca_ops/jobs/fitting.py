@@ -5,7 +5,7 @@ from pca_ops.jobs.applying import Scored
 from pca_ops.jobs.choosing import Choice
 from pca_ops.jobs.modelling import read_for_fit
 from pca_ops.jobs.results import ResultsTable
-from pca_ops.jobs.session import Session, job
+from pca_ops.jobs.session import Role, Session, job
 from pca_ops.jobs.version import NewVersion, next_version
 from pca_ops.registry import promotions
 from pca_ops.spec.errors import TransientError
@@ -13,7 +13,7 @@ from pca_ops.spec.jobs import FitSpec, FitTransformSpec
 from pca_ops.spec.result import Result
 
 
-@job(FitSpec)
+@job(FitSpec, Role.SOURCE)
 def fit(session: Session, spec: FitSpec) -> Result:
     """Fit a model, and store it as a new version."""
     plan = planning.for_fit(session, spec)
@@ -25,7 +25,7 @@ def fit(session: Session, spec: FitSpec) -> Result:
         return session.record(**plan.figures(new.fit.tally), **new.figures())
 
 
-@job(FitTransformSpec)
+@job(FitTransformSpec, Role.SOURCE, Role.DESTINATION)
 def fit_transform(session: Session, spec: FitTransformSpec) -> Result:
     """Fit a new version and score the same rows, reading them once. Model and scores commit together."""
     plan = planning.for_fit(session, spec)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pca_ops.jobs.session import Session, job
+from pca_ops.jobs.session import Role, Session, job
 from pca_ops.lifecycle import gates
 from pca_ops.lifecycle.history import Standing
 from pca_ops.model import Model
@@ -34,7 +34,7 @@ def list_models(session: Session, spec: ListSpec) -> list[dict[str, Any]]:
     return [listed[name] for name in sorted(listed)]
 
 
-@job(PromoteSpec)
+@job(PromoteSpec, Role.RESULTS)
 def promote(session: Session, spec: PromoteSpec) -> Result:
     """Make a version the current one, also to roll back. Nothing is rescored."""
     registry, name = session.registry, spec.model_name
@@ -58,7 +58,7 @@ def promote(session: Session, spec: PromoteSpec) -> Result:
         )
 
 
-@job(PruneSpec)
+@job(PruneSpec, Role.RESULTS)
 def prune(session: Session, spec: PruneSpec) -> dict[str, Any]:
     """Remove all but the newest versions, the current one, and those that a table of results still cites."""
     registry, name = session.registry, spec.model_name

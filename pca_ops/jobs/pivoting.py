@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from pca_ops.engines.expressions import expressions_for
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import Column, Kind, Relation, Selection
 from pca_ops.spec.errors import UserError, listing
 from pca_ops.steps.labels import Labels, places_of
@@ -19,9 +18,9 @@ MAX_SERIES = 900  # with the keys, they must fit the narrowest database's select
 SAMPLE_ROWS = 1000
 
 
-def series_in(db: Warehouse, rows: Selection, pivot: Column) -> list[str]:
+def series_in(db: Source, rows: Selection, pivot: Column) -> list[str]:
     """The values of the pivot column, up to one more than the limit."""
-    value = expressions_for(db).text(pivot) if pivot.kind is Kind.TEXT else db.sql.field(pivot)
+    value = db.sql.expressions.text(pivot) if pivot.kind is Kind.TEXT else db.sql.field(pivot)
     present = db.sql.select([value], rows, f"{db.sql.field(pivot)} IS NOT NULL")
     distinct = Selection(relation=Relation(f"(SELECT DISTINCT c0 FROM ({present}) pca_long)", []), limit=MAX_SERIES + 1)
     found = [
@@ -30,7 +29,7 @@ def series_in(db: Warehouse, rows: Selection, pivot: Column) -> list[str]:
     return Labels.of([pa.array(sorted(found, key=lambda each: (isinstance(each, str), each)))]).values if found else []
 
 
-def series_to_fit(db: Warehouse, rows: Selection, pivot: Column) -> list[str]:
+def series_to_fit(db: Source, rows: Selection, pivot: Column) -> list[str]:
     series = series_in(db, rows, pivot)
     if not 0 < len(series) <= MAX_SERIES:
         raise UserError(
@@ -40,7 +39,7 @@ def series_to_fit(db: Warehouse, rows: Selection, pivot: Column) -> list[str]:
     return series
 
 
-def new_series(db: Warehouse, rows: Selection, pivot: Column, known: Sequence[str]) -> list[str]:
+def new_series(db: Source, rows: Selection, pivot: Column, known: Sequence[str]) -> list[str]:
     found = series_in(db, rows, pivot)
     places = places_of(found, {name: i for i, name in enumerate(known)}, (pivot.kind is not Kind.TEXT,))
     if new := [name for name, place in zip(found, places, strict=True) if place < 0]:
@@ -49,7 +48,7 @@ def new_series(db: Warehouse, rows: Selection, pivot: Column, known: Sequence[st
 
 
 def widened(
-    db: Warehouse, rows: Selection, pivot: Column, value: Column, series: Sequence[str], others: Sequence[Column]
+    db: Source, rows: Selection, pivot: Column, value: Column, series: Sequence[str], others: Sequence[Column]
 ) -> Selection:
     """A row for each value of the `others`, and a column for each series. REPEATS counts its surplus cells."""
     if clashes := [column.name for column in others if column.name in (pivot.name, value.name)]:
@@ -64,7 +63,7 @@ def widened(
     for name in series:
         db.sql.check_name(name, f"A value of pivot_column {pivot.name!r}")
 
-    sql = expressions_for(db)
+    sql = db.sql.expressions
     place = f"CASE {' '.join(f'WHEN {sql.equals(pivot, name)} THEN {i}' for i, name in enumerate(series))} END"
     long = db.sql.select([place, sql.double(value), *map(db.sql.field, others)], rows)
     groups, repeats = [f"c{i + 2}" for i in range(len(others))], "COUNT(c0) - COUNT(DISTINCT c0)"
@@ -79,7 +78,7 @@ def widened(
     return replace(rows, relation=Relation(wide, columns), filters=())
 
 
-def suggest(db: Warehouse, rows: Selection, feature: Column, spare: Sequence[Column]) -> None:
+def suggest(db: Source, rows: Selection, feature: Column, spare: Sequence[Column]) -> None:
     """One measurement beside a label that repeats is most likely a long table."""
     labels = [column for column in spare if column.kind is Kind.TEXT]
     sample = (

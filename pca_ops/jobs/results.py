@@ -12,7 +12,6 @@ from pca_ops.jobs.session import Session
 from pca_ops.jobs.version import NewVersion
 from pca_ops.model import Model
 from pca_ops.publish import guards, publish
-from pca_ops.publish.switch import Publication, Switching
 from pca_ops.publish.target import ARRAY_SCORES, FEATURES, SCORES, Target
 from pca_ops.spec.arguments import ScoreColumns, Writing
 from pca_ops.spec.errors import UserError
@@ -21,8 +20,7 @@ from pca_ops.steps.scores import Outputs, Reconstruction, Scores
 
 def destination_name(session: Session, spec: Writing) -> TableName:
     db = session.destination
-    name = table_to_write(db, spec.destination_table, "destination_table")
-    return db.view_name(name) if isinstance(db, Switching) else name
+    return db.name_to_create(table_to_write(db, spec.destination_table, "destination_table"))
 
 
 class ResultsTable:
@@ -49,6 +47,7 @@ class ResultsTable:
             write_disposition=spec.write_disposition,
             allow_empty=spec.allow_empty,
             min_row_ratio=spec.min_row_ratio,
+            source=plan.source,
             source_digest=plan.source_digest,
             source_database=session.source_database,
         )
@@ -69,15 +68,10 @@ class ResultsTable:
     def publish(self, model: Model, output: Output, new: NewVersion | None = None) -> dict[str, Any]:
         """Write the rows, with their version if it is new, and return what a result says of them."""
         session, target = self._session, replace(self._target, computed=self._computed(model.n_components))
-        if isinstance(target.db, Switching):
-            self._switch(target, model, output, new)
-        else:
-            if not new or new.fit.model.version != model.version:  # a fit has checked its own
-                self._plan.check_missing(output.totals)
-            publish(session.registry, target, output, model.version, session.run_id)
-            if new:
-                new.store(session)
-                new.settle(session)
+        was_checked = new and new.fit.model.version == model.version and not output.reads_again  # by its own fit
+        publish(
+            session, target, output, model.version, new, (lambda _: None) if was_checked else self._plan.check_missing
+        )
         inputs = list(model.layout.columns)
         session.run.lineage = {c.name: [c.name] for c in target.carried} | {c.name: inputs for c in target.computed}
         return {
@@ -86,20 +80,6 @@ class ResultsTable:
             "rows_written": output.n_rows,
             "outliers": output.totals.outliers if self._scores else None,
         }
-
-    def _switch(self, target: Target, model: Model, output: Output, new: NewVersion | None) -> None:
-        session = self._session
-        publication = Publication(session.registry, target, model.version, session.run_id)
-        publication.stage(output, self._plan.check_missing)
-        if new:  # before any row cites it, and not yet current
-            new.store(session)
-        publication.announce(session.run, self._plan.source)
-        session.commit_so_far(self.name)
-        session.run.last_check()
-        publication.switch()
-        session.rows_are_public = True
-        if new:
-            new.settle(session)
 
     def _computed(self, n_components: int) -> Sequence[Column]:
         db, layout, numbers = (self._session.destination, self._plan.inputs.layout, self._plan.selection.numbers)

@@ -6,26 +6,35 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from pca_ops import engines
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.connection import Connection
+from pca_ops.engines.roles import Destination, Source, Switching
 from pca_ops.engines.schema import TableName
 from pca_ops.execution.threads import default_threads
 from pca_ops.publish import pending
 from pca_ops.registry import Registry, runs
-from pca_ops.spec.arguments import Databases, Writing
+from pca_ops.spec.arguments import Databases, NamedModel, Reading
 from pca_ops.spec.errors import ArgumentError, DriftError, PCAError, TransientError
-from pca_ops.spec.jobs import PromoteSpec, PruneSpec
 from pca_ops.spec.result import Result
 from pca_ops.spec.run import Run
 
 log = logging.getLogger("pca_ops")
 S = TypeVar("S", bound=Databases)
 R = TypeVar("R")
+
+
+class Role(Enum):
+    """A database that a job needs beside the registry's. For a role that it doesn't declare, it gets that one."""
+
+    SOURCE = auto()  # it reads the user's rows
+    DESTINATION = auto()  # it writes results
+    RESULTS = auto()  # it looks at the results of earlier jobs, which may lie apart from the registry
 
 
 class _Committed(Exception):
@@ -37,8 +46,8 @@ class Session:
     job: str
     run: Run
     model_name: str
-    source: Warehouse
-    destination: Warehouse
+    source: Source
+    destination: Destination
     registry: Registry
     threads: int
     resources: ExitStack  # closed before the databases are
@@ -101,12 +110,14 @@ class Session:
         return result
 
 
-def job(spec_class: type[S], *, writes: bool = True) -> Callable[[Callable[[Session, S], R]], Callable[..., R]]:
+def job(
+    spec_class: type[S], *roles: Role, writes: bool = True, alters_source: Callable[[S], object] = lambda _: False
+) -> Callable[[Callable[[Session, S], R]], Callable[..., R]]:
     """Make a public function of a job. It takes the spec's arguments by keyword, and an optional `run`."""
 
     def decorate(body: Callable[[Session, S], R]) -> Callable[..., R]:
         def perform(spec: S, run: Run) -> R:
-            with _open(body.__name__, spec, run, writes) as session:
+            with _open(body.__name__, spec, run, roles, writes, bool(alters_source(spec))) as session:
                 try:
                     session.stop_if_committed()
                     return body(session, spec)
@@ -143,7 +154,9 @@ def _document(public: Any, body: Any, spec_class: type) -> None:
 
 
 @contextmanager
-def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Session]:
+def _open(
+    job_name: str, spec: Databases, run: Run, roles: Sequence[Role], writes: bool, alters_source: bool
+) -> Iterator[Session]:
     started = time.perf_counter()
     typed = {
         "url": spec.url or os.environ.get("PCA_OPS_URL"),
@@ -151,33 +164,33 @@ def _open(job_name: str, spec: Databases, run: Run, writes: bool) -> Iterator[Se
         "registry_url": spec.registry_url,
     }
     urls = engines.parse_urls({name: value for name, value in typed.items() if value})
-    has_source = hasattr(spec, "source_table")
+    has_source = Role.SOURCE in roles
     if not urls or (has_source and "url" not in urls):
-        raise ArgumentError("url is required, such as duckdb:///wh.duckdb. Give it, or set PCA_OPS_URL.")
+        raise ArgumentError(f"url is required, such as {engines.EXAMPLE_URL}. Give it, or set PCA_OPS_URL.")
     destination = urls.get("destination_url") or urls.get("url") or urls["registry_url"]
     registry = urls.get("registry_url", destination)
-    looks_at_results = isinstance(spec, PruneSpec | PromoteSpec) and engines.is_cluster(destination)
-    if not (isinstance(spec, Writing) or looks_at_results):
+    looks_at_results = Role.RESULTS in roles and engines.provides(destination, Switching)
+    if not (Role.DESTINATION in roles or looks_at_results):
         destination = registry
     source = urls["url"] if has_source else registry
-    engines.check_roles(source, destination, registry, moves_rows=isinstance(spec, Writing))
-    written = [*([destination, registry] if writes else []), *([source] if getattr(spec, "view", None) else [])]
+    engines.check_roles(source, destination, registry, moves_rows=Role.DESTINATION in roles)
+    written = [*([destination, registry] if writes else []), *([source] if alters_source else [])]
 
     with ExitStack() as stack:
         # In one order, so that two jobs never wait for each other's files.
-        opened = {
-            url: stack.enter_context(engines.connect(url, run, writable=url in written))
+        opened: dict[Any, Any] = {  # check_roles has matched each to its role
+            url: stack.enter_context(engines.connect(url, run, writable=url in written, role=Connection))
             for url in sorted({source, destination, registry}, key=str)
         }
         identity = opened[source].identity()
         yield Session(
             job_name,
             run,
-            getattr(spec, "model_name", ""),
+            spec.model_name if isinstance(spec, NamedModel) else "",
             opened[source],
             opened[destination],
             Registry(opened[registry], spec.registry_schema),
-            getattr(spec, "threads", None) or default_threads(),
+            (isinstance(spec, Reading) and spec.threads) or default_threads(),
             stack.enter_context(ExitStack()),
             started,
             hashlib.sha256(identity.encode()).hexdigest()[:32] if identity else None,

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pca_ops.engines.expressions import expressions_for
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import NUMERIC, Column, Kind, Relation, Selection
 from pca_ops.jobs.text_columns import is_blank, is_number
 from pca_ops.spec.errors import UserError, listing
@@ -22,9 +21,9 @@ SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 40
 TOLERANCE = 0.002  # a total is of the values before they were rounded
 
-_UNNAMED = re.compile(r"column\d+|\?(_\d+)?|Unnamed: \d+")  # by DuckDB, SQLite and pandas
+_UNNAMED = re.compile(r"column\d+|\?(_\d+)?|Unnamed: \d+")  # as importers name them
 _CODE_OR_INFINITY = re.compile(r"0\d+|-?inf(inity)?", re.IGNORECASE)
-_SKIP = "Remove the extra lines, or pass over them: skip = N in read_csv, or --skip N in SQLite's .import."
+_SKIP = "Remove the extra lines, or pass over them: skip = N in read_csv, or --skip N in .import."
 _LABELS = ("%total%", "sum", "summe", "%gesamt%", "average", "avg", "mean")
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datum|fecha|datetime|timestamp|dob)([\W_].*)?|day|week|month|.*_(at|on)")
 _DAY_ZERO = date(1899, 12, 30)
@@ -32,7 +31,7 @@ _SERIALS = (18_264, 58_440)  # 1950 to 2060
 _CALENDAR_STEPS = np.array([1, 7, 14, 30.4, 91.3, 365.25])
 
 
-def check_header(db: Warehouse, relation: Relation) -> None:
+def check_header(db: Source, relation: Relation) -> None:
     columns = relation.columns[:SAMPLE_COLUMNS]
     names = [column.name for column in columns]
     if broken := [name for name in names if re.search("\r[^\n]", name)]:
@@ -44,7 +43,7 @@ def check_header(db: Warehouse, relation: Relation) -> None:
         raise UserError(
             f"The source has only one column, {names[0][:80]!r}. If it is a CSV file, then it is empty, its separator "
             "wasn't recognised, or it has a line unlike the others: a title, a comment or spaces alone. Remove that "
-            "line, or give read_csv its delim, skip or null_padding (SQLite's .import has .separator and --skip)."
+            "line, or give read_csv its delim, skip or null_padding (.import has .separator and --skip)."
         )
     cells = [
         db.sql.text_start(c, 60) if c.kind is Kind.TEXT else db.sql.field(c) if c.kind in NUMERIC else "NULL"
@@ -98,7 +97,7 @@ def _refuse_misplaced_numbers(names: Sequence[str], rows: Sequence[Sequence[str]
     if ((2 * low - high <= heads) & (heads <= 2 * high - low)).all():
         raise UserError(
             f"The column names {listing(names, 3)} look like a row of the data, which would be lost: the file has no "
-            "header. Add one, give read_csv header = false, or create the SQLite table before the import."
+            "header. Add one, give read_csv header = false, or create the table before .import."
         )
 
 
@@ -106,7 +105,7 @@ def _floats(texts: Sequence[str]) -> NDArray:
     return np.array([text if re.fullmatch(r"-?\d+(\.\d+)?", text, re.ASCII) else "nan" for text in texts], float)
 
 
-def without_empty_rows(db: Warehouse, relation: Relation) -> list[str]:
+def without_empty_rows(db: Source, relation: Relation) -> list[str]:
     """The condition that drops blank lines and rows of bare separators, where there may be some."""
 
     def filled(columns: Sequence[Column]) -> str:
@@ -121,9 +120,9 @@ def without_empty_rows(db: Warehouse, relation: Relation) -> list[str]:
     return [f"{filled(relation.columns)} = 1"] if db.execute(db.sql.select(["1"], empty)) else []
 
 
-def refuse_totals(db: Warehouse, selection: Selection) -> None:
+def refuse_totals(db: Source, selection: Selection) -> None:
     """A row that adds up the others, whatever its label; or rows with the label of a total, and the sums to match."""
-    sql = expressions_for(db)
+    sql = db.sql.expressions
     columns = [c for c in selection.numbers if c.kind in NUMERIC or c.kind is Kind.TEXT][:8]
     numbers = [f"CASE WHEN ABS({x}) < 1e100 THEN {x} END" for x in map(sql.double_or_null, columns)]
     texts = [db.sql.text_start(c, 40) for c in selection.relation.columns if c.kind is Kind.TEXT and not c.item][:3]
@@ -175,10 +174,10 @@ def refuse_totals(db: Warehouse, selection: Selection) -> None:
         refuse_matches(rows, values, sums - values, 2, "the sum")
 
 
-def check_values(db: Warehouse, selection: Selection, *, chosen_automatically: bool) -> None:
+def check_values(db: Source, selection: Selection, *, chosen_automatically: bool) -> None:
     """Numbers that are something else."""
     columns = [c for c in selection.numbers if c.kind in NUMERIC or c.kind is Kind.TEXT]
-    numbers = [*map(expressions_for(db).double_or_null, columns)]
+    numbers = [*map(db.sql.expressions.double_or_null, columns)]
     sample = db.execute(db.sql.select(numbers, replace(selection, limit=SAMPLE_ROWS))) if columns else []
     for column, cells in zip(columns, np.array(sample, float).T, strict=False):
         values = cells[np.abs(cells) < 1e100]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pca_ops.engines import query
 from pca_ops.engines.clocks import offset_at
 from pca_ops.engines.lookup import existing_table
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import Column, Kind, Relation, Selection
 from pca_ops.jobs import sheets
 from pca_ops.jobs.session import Session
@@ -61,14 +61,14 @@ def check_numbers(session: Session, spec: Reading, selection: Selection) -> None
         sheets.check_values(session.source, selection, chosen_automatically=automatic)
 
 
-def in_chunks(db: Warehouse, selection: Selection, layout: Layout) -> Selection:
+def in_chunks(db: Source, selection: Selection, layout: Layout) -> Selection:
     """Groups need many rows at a time to share the work on each, and indicators multiply a chunk's size."""
     values = CHUNK_VALUES * (3 if layout.group_by else 1)
     n_rows = min(max(values // max(selection.width, 1) // 2048, 1) * 2048, 8192 if layout.levels else 131_072)
     return replace(selection, chunk_rows=n_rows)
 
 
-def shown(db: Warehouse, rows: Selection, spec: Reading) -> str:
+def shown(db: Source, rows: Selection, spec: Reading) -> str:
     """The source in words that are safe to store and show."""
     table = rows.relation.table
     return str(table or "") if table or not spec.sql else query.without_strings(db.sql.query_parts(str(spec.sql)))

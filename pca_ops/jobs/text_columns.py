@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from unicodedata import normalize
 
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import Column, Selection
 from pca_ops.spec.errors import UserError
 from pca_ops.spec.text import how_to_read
@@ -35,7 +35,7 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(normalize("NFKC", text)))
 
 
-def refuse_numeric_text(db: Warehouse, rows: Selection, texts: Sequence[Column]) -> None:
+def refuse_numeric_text(db: Source, rows: Selection, texts: Sequence[Column]) -> None:
     for column, values in _text_samples(db, rows, texts):
         filled = [value for value in values if not is_blank(value)]
         if 2 * max(sum(map(is_number, filled)), _count_with_one_unit(filled)) > len(filled):
@@ -52,7 +52,7 @@ def _count_with_one_unit(texts: Sequence[str]) -> int:
     return max(units.values()) if units and len(set(texts)) > 12 else 0
 
 
-def _text_samples(db: Warehouse, rows: Selection, texts: Sequence[Column]) -> Iterator[tuple[Column, list[str]]]:
+def _text_samples(db: Source, rows: Selection, texts: Sequence[Column]) -> Iterator[tuple[Column, list[str]]]:
     """Each column's first values. One that is blank in the first rows is sought further on."""
     blanks = ", ".join(map(db.sql.literal, _BLANKS))
     filters: list[str] = []

@@ -87,7 +87,7 @@ def _check_columns(target: Target) -> None:
         )
     if len(names) > db.sql.max_columns:
         raise UserError(
-            f"The results need {len(names):,} columns, and the limit on {db.name} is {db.sql.max_columns:,}. "
+            f"The results need {len(names):,} columns, and the limit on {db.sql.name} is {db.sql.max_columns:,}. "
             "Keep fewer components or features, or set scores_as to 'array'."
         )
     for name in names:
@@ -191,9 +191,10 @@ def check_unique(target: Target, table: TableName, where: Sequence[sa.ColumnElem
         )
 
 
-def check_one_match(target: Target, matched: sa.ColumnElement, table: sa.TableClause) -> None:
+def check_one_match(target: Target, stage: TableName) -> None:
     """Windows may repeat a key, and a merge would then overwrite every one of them."""
-    if repeated := _repeated_key(target, table, [matched]):
+    old = target.clause()
+    if repeated := _repeated_key(target, old, [target.has_key_in(old, target.clause(stage))]):
         raise _refusal(
             target,
             f"it has {repeated}, in different windows, and a merge would overwrite them all. "
@@ -209,15 +210,14 @@ def _repeated_key(target: Target, table: sa.TableClause, where: Sequence[sa.Colu
     return None
 
 
-def check_one_version(
-    target: Target, version: int, where: Sequence[sa.ColumnElement] = (), *, merging: TableName | None = None
-) -> None:
-    """The rows that stay, by `where` or by having no match in the table `merging`, must be of this version."""
+def check_one_version(target: Target, version: int, stage: TableName | None = None) -> None:
+    """The table's rows must be of this version. Before `stage` is applied, only those that it won't replace."""
     old = target.clause()
-    column = old.c[VERSION.name]
-    if merging:
-        new = target.clause(merging)
-        where = [*where, ~sa.exists().where(*(old.c[key] == new.c[key] for key in target.unique_by)).correlate(old)]
+    column, where = old.c[VERSION.name], list[sa.ColumnElement]()
+    if stage and target.merging:
+        where = [~sa.exists().where(target.same_key(old, target.clause(stage))).correlate(old)]
+    elif stage:
+        where = [sa.case((inside, 1), else_=0) == 0 for inside in target.scope()]
     for other in target.db.values(sa.select(column).where(column != version, *where).limit(1)):
         raise _refusal(
             target,

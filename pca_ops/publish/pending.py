@@ -18,7 +18,7 @@ PUBLISHING, UNFINISHED = "publishing", "unfinished"  # its `job`, while it has t
 GRACE_SECONDS = 5.0  # to take the locks again, after which the job counts as dead
 
 
-def begin(registry: Registry, target: Target, run: Run, run_id: str, version: int, source: str) -> None:
+def begin(registry: Registry, target: Target, run: Run, run_id: str, version: int) -> None:
     result = Result(
         job=PUBLISHING,
         model_name=target.model_name,
@@ -29,7 +29,7 @@ def begin(registry: Registry, target: Target, run: Run, run_id: str, version: in
         destination_table=target.table.name,
     )
     run = replace(run, retry_key=None)  # a retry must run
-    runs.record(registry, result, run, source=source, source_digest=target.source_digest)
+    runs.record(registry, result, run, source=target.source, source_digest=target.source_digest)
 
 
 def holder(registry: Registry, model_name: str) -> str | None:

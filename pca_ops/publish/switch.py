@@ -1,95 +1,45 @@
-"""Publishing where there are no transactions, as on Spark, with the registry in another database.
+"""Publishing where there are no transactions, with the registry in another database.
 
 The rows are staged and checked; the registry commits their version and a pending run; a view is switched
 to them in one operation; the registry commits the finished run. A job may die between any two steps, and
 the table still holds whole runs of versions that the registry has.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import cast
 
 import sqlalchemy as sa
 
-from pca_ops.engines.roles import Warehouse
-from pca_ops.engines.schema import Column, TableName
-from pca_ops.execution.rows import Output
-from pca_ops.publish import claim_for, guards, holds_one_version, pending, stale_columns
-from pca_ops.publish.target import RUN_ID, VERSION, Target
+from pca_ops.engines.roles import Destination, Switching
+from pca_ops.engines.schema import TableName
+from pca_ops.publish import pending
+from pca_ops.publish.publication import Publication
+from pca_ops.publish.target import VERSION
 from pca_ops.registry import Registry, claims
-from pca_ops.spec.arguments import Window
-from pca_ops.spec.run import Run
 
 
-class Draft(Protocol):
-    """A view's next contents."""
-
-    def write(self, output: Output, columns: Sequence[Column], constants: Mapping[Column, Any]) -> TableName: ...
-    def replace_all(self, window: Window | None) -> None: ...
-    def replace_window(self, window: Window, time_column: str) -> None: ...
-    def merge(self, keys: Sequence[str], stale: Sequence[str]) -> None: ...
-    def switch(self) -> None: ...
-    def discard(self) -> None: ...
-
-
-@runtime_checkable
-class Switching(Protocol):
-    """A destination that publishes by switching a view."""
-
-    def view_name(self, table: TableName) -> TableName: ...
-    def draft(self, table: TableName, run_id: str) -> Draft: ...
-
-
-class Publication:
-    """One job's way through the steps. Call each under the table's lock."""
-
-    def __init__(self, registry: Registry, target: Target, version: int, run_id: str) -> None:
-        self._registry, self._target, self._version, self._run_id = registry, target, version, run_id
-        existing = guards.check_destination(registry, target)
-        self._old = existing.claim if existing and existing.has_rows else None
-        self._kept = None if target.is_whole else self._old
-        self._claim = claim_for(registry, target, self._kept, version)
-        self._superseded = existing.claim if existing else None
-        self._stale = stale_columns(target, existing) if existing else []
-        self._draft = cast(Switching, target.db).draft(target.table, run_id)
-
-    def stage(self, output: Output, accept: Callable[[Any], None]) -> None:
-        """Write the rows out of sight, and check them. `accept` sees their totals."""
-        target, draft = self._target, self._draft
+class BySwitch(Publication):
+    @contextmanager
+    def stage(self) -> Iterator[TableName]:
+        target, time = self.target, self.target.time_column
+        self._draft = draft = cast(Switching, target.db).draft(target.table, self.job.run_id)
         try:
-            stage = draft.write(output, target.row_columns, {VERSION: self._version, RUN_ID: self._run_id})
-            accept(output.totals)
-            self._check(stage, output.n_rows)
-            window = target.time_column.on_its_clock(target.window) if target.window and target.time_column else None
-            if self._kept and target.merging:
-                draft.merge(target.unique_by, self._stale)
-            elif self._kept and window and target.time_column:
-                draft.replace_window(window, target.time_column.name)
+            yield draft.write(self.output, target.row_columns, self.stamps)
+            if self.kept and target.merging:
+                draft.merge(target.unique_by, self.stale)
             else:
-                draft.replace_all(window)
+                window = time.on_its_clock(target.window) if time and target.window else None
+                draft.replace(window, time.name if time and self.kept else None)
         except Exception:
             draft.discard()
             raise
 
-    def _check(self, stage: TableName, n_rows: int) -> None:
-        """The guards of a transaction, asked of the rows that will stay, as there is no outcome to roll back."""
-        target, kept, db = self._target, self._kept, self._target.db
-        if self._old and not target.merging:
-            guards.check_replaced_rows(self._registry, target, n_rows)
-        guards.check_unique(target, stage)
-        keys = [f"{db.sql.ref(target.table)}.{db.sql.quote(key)} = new.{db.sql.quote(key)}" for key in target.unique_by]
-        matched = sa.literal_column(
-            f"EXISTS (SELECT 1 FROM {db.sql.ref(stage)} new WHERE {' AND '.join(keys)})", sa.Boolean
-        )
-        if kept and target.merging and kept.time_column:
-            guards.check_one_match(target, matched, target.clause())
-        if kept and holds_one_version(target) and kept.only_version != self._version:
-            replaced = matched if target.merging else sa.func.coalesce(*target.scope(), sa.literal_column("FALSE"))
-            guards.check_one_version(target, self._version, [sa.not_(replaced)])
-
-    def announce(self, run: Run, source: str) -> None:
-        """Tell the registry all that must outlive a crash. Commit it before `switch`."""
-        registry, target, new, old = self._registry, self._target, self._claim, self._old or self._claim
+    def apply(self, stage: TableName | None) -> None:
+        job, registry, target, new, old = self.job, self.job.registry, self.target, self.claim, self.old or self.claim
+        if self.new:  # before any row cites it, and not yet current
+            self.new.store(job)
         both = replace(  # a crash may leave the old rows or the new
             new,
             key_columns=new.key_columns if set(old.key_columns) == set(new.key_columns) else [],
@@ -97,20 +47,19 @@ class Publication:
             only_version=new.only_version if old.only_version == new.only_version else None,
             computed_columns=sorted({*(old.computed_columns or ()), *(new.computed_columns or ())}),
         )
-        claims.store(registry, target.table, both, self._superseded)
-        pending.begin(registry, target, run, self._run_id, self._version, source)
+        claims.store(registry, target.table, both, self.existing.claim if self.existing else None)
+        pending.begin(registry, target, job.run, job.run_id, self.version)
         pending.forget_unpublished(registry, target)
-
-    def switch(self) -> None:
-        registry, target = self._registry, self._target
-        pending.confirm(registry, target.model_name, self._run_id)
+        job.commit_so_far(target.table)
+        job.run.last_check()
+        pending.confirm(registry, target.model_name, job.run_id)
         self._draft.switch()
-        claims.store(registry, target.table, self._claim)
+        job.rows_are_public = True
         pending.forget_unpublished(registry, target)
-        pending.end(registry, target.model_name, self._run_id)
+        pending.end(registry, target.model_name, job.run_id)
 
 
-def cited_versions(registry: Registry, model_name: str, destination: Warehouse) -> dict[TableName, set[int]]:
+def cited_versions(registry: Registry, model_name: str, destination: Destination) -> dict[TableName, set[int]]:
     """The versions in the model's tables. A table out of sight may hold any that a run wrote to it."""
     cited: dict[TableName, set[int]] = {}
     within_reach = {claims.database_of(registry, db): db for db in (registry.db, destination)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Destination
 from pca_ops.engines.schema import Column, Kind, TableName
 from pca_ops.spec.arguments import Window
 
@@ -18,7 +18,7 @@ SCORES, ARRAY_SCORES, FEATURES = "scores", "array scores", "reconstructed featur
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    db: Warehouse
+    db: Destination
     table: TableName
     model_name: str
     content: str
@@ -31,6 +31,7 @@ class Target:
     write_disposition: str | None
     allow_empty: bool
     min_row_ratio: float
+    source: str  # safe to store and show
     source_digest: str
     source_database: str | None
 
@@ -64,6 +65,14 @@ class Target:
 
     def clause(self, table: TableName | None = None, *more: str) -> sa.TableClause:
         return self.db.sql.table(table or self.table, [*(column.name for column in self.columns), *more])
+
+    def same_key(self, old: sa.TableClause, new: sa.TableClause) -> sa.ColumnElement:
+        return sa.and_(*(old.c[key] == new.c[key] for key in self.unique_by))
+
+    def has_key_in(self, old: sa.TableClause, new: sa.TableClause) -> sa.ColumnElement:
+        """Not a join, for which some planners would walk the whole index of `old`."""
+        keys = self.unique_by
+        return sa.tuple_(*(old.c[key] for key in keys)).in_(sa.select(*(new.c[key] for key in keys)))
 
     def scope(self) -> list[sa.ColumnElement]:
         """The conditions on the rows that a replace takes the place of."""

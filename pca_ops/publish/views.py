@@ -29,7 +29,7 @@ def create(registry: Registry, db: Warehouse, view: TableName, model_name: str, 
             text = db.view_definition(view) or ""
             if mark not in text and _unmarked_exporters(registry, text) != {model_name}:
                 raise _refusal(view, model_name)
-        # Replacing keeps the view's grants, but PostgreSQL allows it only with the same columns.
+        # Replacing keeps the view's grants, but a database may allow it only with the same columns.
         if exists and db.transactional_ddl:
             columns = (db.describe_table(view).columns, db.describe_query(select, {}).columns)
             if len({tuple((column.name, column.native) for column in each) for each in columns}) > 1:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from pca_ops.engines.lookup import find_schema
-from pca_ops.engines.roles import ROW_ID, Warehouse
-from pca_ops.engines.schema import Column, Kind, TableName
+from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.schema import ROW_ID, Column, Kind, TableName
 from pca_ops.registry.migrations import FORMAT_TABLE, MIGRATIONS, columns_of
 from pca_ops.spec.errors import UserError
 from pca_ops.spec.values import instant

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from pca_ops.engines.roles import Warehouse
+from pca_ops.engines.roles import Destination
 from pca_ops.engines.schema import TableName
 from pca_ops.registry import Registry
 
@@ -27,7 +27,7 @@ class Claim:
     database: str
 
 
-def database_of(registry: Registry, db: Warehouse) -> str:
+def database_of(registry: Registry, db: Destination) -> str:
     return HERE if db is registry.db else db.label
 
 
@@ -51,7 +51,7 @@ def _from_row(row: dict[str, Any]) -> tuple[TableName, Claim]:
     return table, Claim(**row)
 
 
-def on(registry: Registry, db: Warehouse, table: TableName, model_name: str) -> Claim | None:
+def on(registry: Registry, db: Destination, table: TableName, model_name: str) -> Claim | None:
     """The claim on a table that exists. A cluster may have got a new address since, over the same catalogue."""
     database = database_of(registry, db)
     claims = [claim for place, claim in listed(registry, table_name=table.name) if place == table]

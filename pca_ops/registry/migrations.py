@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pca_ops.engines.roles import ROW_ID
-from pca_ops.engines.schema import Column, Kind
+from pca_ops.engines.schema import ROW_ID, Column, Kind
 
 FORMAT_TABLE = "_pca_schema_version"
 

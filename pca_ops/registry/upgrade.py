@@ -57,7 +57,7 @@ def _widen(registry: Registry, view: str, table: str) -> None:
     except UserError:
         if db.transactional_ddl:
             raise
-        # MariaDB asks for the DROP privilege, which a job needs for nothing else. The view still works as it is.
+        # Replacing may take the DROP privilege, which a job needs for nothing else. The view still works as it is.
         log.warning(
             "This user may not replace the view %s, so it lacks the new columns of %s. To add them, have an "
             "administrator run: CREATE OR REPLACE VIEW %s AS %s",

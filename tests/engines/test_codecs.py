@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pca_ops import Run, UserError, engines
+from pca_ops.engines.batches import chunk_from_packed
 from pca_ops.engines.generic.rows import to_arrow
 from pca_ops.engines.lookup import existing_table
 from pca_ops.engines.schema import Column, Kind, Relation, Selection
-from pca_ops.execution import executor
 from pca_ops.execution.chunk import Numbers, chunk_of
 from tests.support import oracle
 
@@ -253,6 +253,6 @@ def test_sparks_batches_are_decoded_in_the_order_of_the_features(rows):
             "plain": pa.array([[a, b] for _, a, b, _ in rows], doubles),
         }
     )
-    chunk = executor.decode(Selection(relation=Relation("", columns), numbers=columns), batch[1:])
+    chunk = chunk_from_packed(Selection(relation=Relation("", columns), numbers=columns), batch[1:])
     expected = [[a, *(v or [None, None]), t, b] for v, a, b, t in rows[1:]]
     np.testing.assert_array_equal(chunk.numbers.T, np.array(expected, float))

@@ -13,7 +13,7 @@ from tests.support.oracle import Oracle
 
 @pytest.fixture
 def other(pg, monkeypatch):
-    monkeypatch.setitem(engines.ADAPTERS, "postgresql", engines.ANY_OTHER)
+    monkeypatch.setitem(engines.ENGINES, "postgresql", engines.ANY_OTHER)
     pg.put("source", oracle.table(48).assign(seen=pd.date_range("2024-01-01", periods=48, freq="h")))
     return pg
 

@@ -32,7 +32,7 @@ def test_long_text_after_short_rows(route, role, new_db, monkeypatch):
         destination = new_db("sqlite")
         urls = {"url": partial(dbapi.connect, db.url), "destination_url": destination.url}
     if route == "generic":
-        monkeypatch.setitem(engines.ADAPTERS, "postgresql", engines.ANY_OTHER)
+        monkeypatch.setitem(engines.ENGINES, "postgresql", engines.ANY_OTHER)
     db.put("narrow", oracle.table(N_ROWS, 2))
     note = f"CASE WHEN id < {N_ROWS // 2} THEN '' ELSE '{'x' * LENGTH}' END || id"  # long keys differ only at the end
     db.execute(f"CREATE VIEW source AS SELECT *, {note} AS note FROM narrow")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pca_ops.engines import postgres
+from pca_ops.engines.postgres import database as postgres
 from pca_ops.engines.postgres import reader
 from tests.support import oracle
 from tests.support.oracle import Oracle

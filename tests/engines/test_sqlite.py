@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from pca_ops import Run, TransientError, UserError
-from pca_ops.engines import sqlite
+from pca_ops.engines.sqlite import database as sqlite
 from pca_ops.engines.sqlite import scan
 from tests.support import oracle
 from tests.support.oracle import Oracle

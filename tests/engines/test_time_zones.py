@@ -46,7 +46,7 @@ def test_a_reading_is_before_a_bound_where_pandas_puts_its_instant_before_it(cha
 def route(request, new_db, monkeypatch):
     """A source, a destination, and the arguments that join them."""
     if request.param == "generic":
-        monkeypatch.setitem(engines.ADAPTERS, "postgresql", engines.ANY_OTHER)
+        monkeypatch.setitem(engines.ENGINES, "postgresql", engines.ANY_OTHER)
     kinds = {"adbc": "postgresql to duckdb", "generic": "postgresql"}.get(request.param, request.param)
     databases = [new_db(kind) for kind in kinds.split(" to ")]
     source, destination = databases[0], databases[-1]

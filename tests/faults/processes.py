@@ -17,7 +17,7 @@ from pca_ops import cli
 from pca_ops.engines.roles import Warehouse
 
 _FORKS = multiprocessing.get_context("forkserver")
-_ADAPTERS = [f"pca_ops.engines.{name}" for name in ("duckdb", "sqlite", "postgres", "mariadb")]
+_ENGINES = [f"pca_ops.engines.{name}.database" for name in ("duckdb", "sqlite", "postgres", "mariadb")]
 _FORKS.set_forkserver_preload(
     [
         __name__,
@@ -27,7 +27,7 @@ _FORKS.set_forkserver_preload(
         "scipy.special",
         "pca_ops.jobs.applying",
         "pca_ops.jobs.fitting",
-        *_ADAPTERS,
+        *_ENGINES,
     ]
 )
 

@@ -15,7 +15,8 @@ import psycopg
 import pytest
 
 from pca_ops import Run, TransientError, UserError
-from pca_ops.engines import ConnectionFactory, postgres
+from pca_ops.engines import ConnectionFactory
+from pca_ops.engines.postgres import database as postgres
 from pca_ops.jobs.session import Session
 from tests.conftest import SERVERS
 from tests.support import oracle, servers

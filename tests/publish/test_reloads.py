@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from pca_ops import TransientError
-from pca_ops.engines import postgres
+from pca_ops.engines.postgres import database as postgres
 from pca_ops.engines.postgres import reader
 from tests.support import oracle, servers
 

@@ -40,7 +40,7 @@ def test_a_window_reads_and_replaces_by_the_columns_clock(cluster, times, window
 
 
 def test_executors_get_long_rows_in_small_batches(cluster, monkeypatch):
-    from pca_ops.engines import spark
+    from pca_ops.engines.spark import database as spark
 
     sizes, rows = [], spark.Spark.rows
 

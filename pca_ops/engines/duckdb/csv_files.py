@@ -10,7 +10,7 @@ from pca_ops.engines.schema import TEMPORAL, Column, Kind
 from pca_ops.spec.errors import UserError
 
 if TYPE_CHECKING:
-    from pca_ops.engines.duckdb import DuckDB
+    from pca_ops.engines.duckdb.database import DuckDB
 
 _FILE = re.compile(r"""(['"])(.*\.[ct]sv(?:\.gz|\.zst)?)\1""", re.IGNORECASE | re.DOTALL)
 

@@ -13,7 +13,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from pca_ops.engines.roles import Warehouse, chunk_from
+from pca_ops.engines.batches import chunk_from
+from pca_ops.engines.roles import Warehouse
 from pca_ops.engines.schema import TEMPORAL, Column, Kind, Selection, TableName
 from pca_ops.engines.times import in_microseconds
 from pca_ops.execution.batching import row_batches

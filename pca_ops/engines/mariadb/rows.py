@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
 
+from pca_ops.engines.batches import chunk_from
 from pca_ops.engines.generic.rows import to_arrow
-from pca_ops.engines.roles import Warehouse, chunk_from
+from pca_ops.engines.roles import Warehouse
 from pca_ops.engines.schema import Column, Kind, Selection, TableName
 from pca_ops.engines.times import in_microseconds, iso_text
 from pca_ops.execution.batching import row_batches

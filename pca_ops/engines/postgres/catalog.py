@@ -1,45 +1,4 @@
-"""PostgreSQL's types, and the queries of its catalogue. `{table}` is a regclass."""
-
-import re
-
-from pca_ops.engines.roles import type_sizes
-from pca_ops.engines.schema import NUMERIC, Column, Kind
-
-_FIXED = {
-    "smallint": (Kind.INTEGER, 2),
-    "integer": (Kind.INTEGER, 4),
-    "bigint": (Kind.INTEGER, 8),
-    "real": (Kind.FLOAT, 4),
-    "double precision": (Kind.FLOAT, 8),
-    "boolean": (Kind.BOOLEAN, None),
-    "uuid": (Kind.UUID, None),
-    "bytea": (Kind.BINARY, None),
-    "date": (Kind.DATE, None),
-}
-_TIMESTAMPS = {"timestamp without time zone": Kind.TIMESTAMP, "timestamp with time zone": Kind.TIMESTAMPTZ}
-
-
-def without_modifier(native: str) -> str:
-    """The type to cast to: with its length, a cast would cut a value short where an insert refuses it."""
-    bare = re.sub(r"\(\d+(,-?\d+)?\)", "", native)
-    return re.sub(r"^bit(?! varying)\b", '"bit"', re.sub(r"^character(?! varying)\b", "bpchar", bare))
-
-
-def column_of(name: str, native: str) -> Column:
-    bare, (size, scale) = without_modifier(native), type_sizes(native)
-    if bare.endswith("[]"):
-        item = column_of(name, bare[:-2]).kind
-        return Column(name, Kind.ARRAY, item=item) if item in NUMERIC else Column(name, Kind.OTHER)
-    if bare.rpartition(".")[2] == "vector":
-        return Column(name, Kind.ARRAY, size, item=Kind.FLOAT)
-    if bare in ("numeric", "money"):
-        return Column(name, Kind.DECIMAL, size, scale) if bare == "numeric" else Column(name, Kind.DECIMAL, 20, 3)
-    if bare in ("text", "character varying", "bpchar", "name"):
-        return Column(name, Kind.TEXT, size)
-    if bare in _TIMESTAMPS:
-        return Column(name, _TIMESTAMPS[bare], 6 if size is None else size)
-    return Column(name, *_FIXED.get(bare, (Kind.OTHER, None)))
-
+"""The queries of PostgreSQL's catalogue. `{table}` is a regclass."""
 
 SCHEMAS = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_(temp|toast)'"
 

@@ -10,9 +10,9 @@ import adbc_driver_postgresql
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.engines.batches import resized
+from pca_ops.engines.batches import chunk_from, resized
+from pca_ops.engines.dialect import Dialect
 from pca_ops.engines.postgres import wire
-from pca_ops.engines.roles import Warehouse, chunk_from
 from pca_ops.engines.schema import CARRIED_AS_TEXT, TEMPORAL, Column, Kind, Selection
 from pca_ops.execution.batching import TEXT_BYTES
 from pca_ops.execution.chunk import Chunk
@@ -59,17 +59,12 @@ class Reader:
         query.close()
 
 
-def expressions(db: Warehouse, selection: Selection) -> list[str]:
+def expressions(sql: Dialect, selection: Selection) -> list[str]:
     """The carried columns, the loose numbers, and the plain ones packed into one."""
-    selected = [_carried(db.sql.field(column), column) for column in selection.carried]
-    selected += [_loose(db.sql.field(column), column) for column in selection.loose]
-    doubles = [_double(db.sql.field(column), column) for column in selection.plain]
+    selected = [_carried(sql.expressions.exact(column), column) for column in selection.carried]
+    selected += [_loose(sql.expressions.exact(column), column) for column in selection.loose]
+    doubles = [sql.expressions.double(column) for column in selection.plain]
     return [*selected, wire.packed(doubles)] if doubles else selected
-
-
-def _double(field: str, column: Column) -> str:
-    through = "::int" if column.kind is Kind.BOOLEAN else "::numeric" if column.native == "money" else ""
-    return f"{field}{through}::float8"
 
 
 def _loose(field: str, column: Column) -> str:
@@ -85,7 +80,7 @@ def _carried(field: str, column: Column) -> str:
     if column.kind in TEMPORAL:
         return f"{column.kind.name.lower()}_send({field})"
     if column.kind in CARRIED_AS_TEXT or column.kind is Kind.TEXT:
-        return f"{field}{'::numeric' if column.native == 'money' else ''}::text"
+        return f"{field}::text"
     return f"{field}::{column.native}"  # sheds a domain
 
 

@@ -19,7 +19,7 @@ from pca_ops.execution.rows import Stream
 from pca_ops.spec.errors import TransientError, listing
 
 if TYPE_CHECKING:
-    from pca_ops.engines.postgres import PostgreSQL
+    from pca_ops.engines.postgres.database import PostgreSQL
 
 log = logging.getLogger("pca_ops")
 

@@ -4,24 +4,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql.types import BinaryType, StructField, StructType
 
+from pca_ops.engines.batches import chunk_from_packed, no_rows
 from pca_ops.engines.schema import Column, Selection
 from pca_ops.execution import executor
 from pca_ops.execution.chunk import Chunk
 from pca_ops.execution.rows import M, Mergeable, Output
 
 if TYPE_CHECKING:
-    from pca_ops.engines.spark import Spark
+    from pca_ops.engines.spark.database import Spark
 
 MERGERS = 4  # tasks that merge the partitions' results, and so the most results that reach this process
 TOTALS = "pca_totals"
 
 
 def frame_of(db: "Spark", selection: Selection) -> Any:
-    """The rows as `executor.decode` wants them. Spark turns one array into Arrow faster than many columns."""
+    """The rows as `chunk_from_packed` wants them. Spark turns one array into Arrow faster than many columns."""
     expressions = [db.sql.field(column) for column in selection.carried]
     expressions += [f"CAST({db.sql.field(c)} AS ARRAY<DOUBLE>)" if c.item else db.sql.field(c) for c in selection.loose]
     if selection.plain:
@@ -34,11 +34,12 @@ class SparkRows:
 
     def __init__(self, db: "Spark", selection: Selection, frame: Any) -> None:
         self.db, self.selection, self.frame = db, selection, frame
+        self.decode = partial(chunk_from_packed, selection)
 
     def fold(self, step: Callable[[Chunk], M]) -> M:
         with self.db.translating():
-            total = _merged(self.frame.mapInArrow(partial(executor.fold, self.selection, step), executor.PIECES))
-        return step(self.nothing()) if total is None else total
+            total = _merged(self.frame.mapInArrow(partial(executor.fold, self.decode, step), executor.PIECES))
+        return step(no_rows(self.selection)) if total is None else total
 
     def map(self, step: Callable[[Chunk], tuple[pa.RecordBatch, Mergeable]]) -> Output:
         return Deferred(self, step)
@@ -46,15 +47,14 @@ class SparkRows:
     def close(self) -> None:
         """Nothing is kept between passes."""
 
-    def nothing(self) -> Chunk:
-        return Chunk(np.empty((self.selection.width, 0)), {c.name: pa.nulls(0) for c in self.selection.carried})
-
 
 class Deferred(Output):
     """Rows that the executors compute as they write them. `n_rows` and `totals` are known after that."""
 
+    reads_again = True
+
     def __init__(self, rows: SparkRows, step: Callable[[Chunk], tuple[pa.RecordBatch, Mergeable]]) -> None:
-        self.n_rows, self.totals = 0, step(rows.nothing())[1]
+        self.n_rows, self.totals = 0, step(no_rows(rows.selection))[1]
         self._rows, self._step = rows, step
 
     def frame(self, columns: Sequence[Column]) -> Any:
@@ -65,7 +65,7 @@ class Deferred(Output):
         computed = ", ".join(f"c{i} {db.stored_as(c).native}" for i, c in enumerate(columns[len(copied) :]))
         types = [*copied, *(field.dataType for field in db.spark.createDataFrame([], computed).schema), BinaryType()]
         schema = StructType([StructField(f"c{i}", each) for i, each in enumerate(types)])
-        scored = rows.frame.mapInArrow(partial(executor.score, rows.selection, self._step), schema)
+        scored = rows.frame.mapInArrow(partial(executor.score, rows.decode, self._step), schema)
         return scored.toDF(*(column.name for column in columns), TOTALS)
 
     def count(self, written: Any) -> None:

@@ -7,8 +7,16 @@ from zipfile import ZipFile
 
 PACKAGE = Path(__file__).parents[2]
 # The steps, and the classes that they are pickled with.
-SHIPPED = ("core/*.py", "execution/*.py", "model/**/*.py", "spec/*.py", "steps/*.py", "engines/schema.py")
-EMPTIED = ("__init__.py", "engines/__init__.py", "engines/spark/__init__.py")  # they import the drivers
+SHIPPED = (
+    "core/*.py",
+    "execution/*.py",
+    "model/**/*.py",
+    "spec/*.py",
+    "steps/*.py",
+    "engines/schema.py",
+    "engines/batches.py",
+)
+EMPTIED = ("__init__.py", "engines/__init__.py")  # they import what an executor lacks
 
 
 def ship(spark: Any) -> None:

@@ -21,7 +21,7 @@ from pca_ops.spec.arguments import Window
 from pca_ops.spec.errors import TransientError
 
 if TYPE_CHECKING:
-    from pca_ops.engines.spark import Spark
+    from pca_ops.engines.spark.database import Spark
 
 MAX_PARTS = 32  # past this, the smaller half become one: each part slows the planning of every query
 _PARTS = re.compile(r"/\* pca-ops parts ([0-9A-Za-z+/=]+) \*/")
@@ -103,12 +103,9 @@ class Draft:
         self._columns |= {column.name: db.stored_as(column) for column in added}
         return table
 
-    def replace_all(self, window: Window | None) -> None:
-        """The written rows, which lie in the window if there is one, take the place of all others."""
-        self._parts = [replace(self._new, span=window)]
-
-    def replace_window(self, window: Window, time_column: str) -> None:
-        kept = [left for part in self._parts if (left := part.without(window, time_column))]
+    def replace(self, window: Window | None, time_column: str | None) -> None:
+        """The written rows lie in `window`. They replace the others in it, or with no `time_column` all others."""
+        kept = [left for part in self._parts if window and time_column and (left := part.without(window, time_column))]
         if len(kept) >= MAX_PARTS:
             kept.sort(key=lambda part: -part.n_rows)
             kept, small = kept[: MAX_PARTS // 2], kept[MAX_PARTS // 2 :]

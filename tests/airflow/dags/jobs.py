@@ -44,7 +44,7 @@ with DAG("timed"):
     from_conf(
         ops.PCAFitTransformOperator,
         execution_timeout=timedelta(seconds=8),
-        pre_execute=lambda _: [import_module(f"pca_ops.{m}") for m in ("jobs", "engines.postgres")],  # untimed
+        pre_execute=lambda _: [import_module(f"pca_ops.{m}") for m in ("jobs", "engines.postgres.database")],  # untimed
     )
 
 with DAG("daily", schedule=DAILY, **JANUARY):

@@ -1,0 +1,100 @@
+"""The SQL and types of MariaDB and MySQL."""
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+import sqlalchemy as sa
+
+from pca_ops.engines.dialect import Dialect, type_sizes
+from pca_ops.engines.expressions import Expressions
+from pca_ops.engines.schema import Column, Kind, TableName
+
+INDEX_PREFIX = 150  # characters; four such columns fit the longest key
+_INTEGER_BYTES = {"tinyint": 1, "smallint": 2, "year": 2, "mediumint": 3, "int": 4, "bigint": 8}
+_KINDS = {
+    "float|double|real": Kind.FLOAT,
+    "decimal": Kind.DECIMAL,
+    "(var)?char|.*text": Kind.TEXT,
+    "(var)?binary|.*blob|bit|geometry|point|linestring|polygon|vector": Kind.BINARY,
+    "datetime": Kind.TIMESTAMP,
+    "timestamp": Kind.TIMESTAMPTZ,
+    "date": Kind.DATE,
+    "uuid": Kind.UUID,
+}
+
+
+class MariaDBExpressions(Expressions):
+    double_type, fence = "DOUBLE", " LIMIT 18446744073709551615"
+
+    def double(self, column: Column) -> str:
+        field = self.sql.field(column)
+        if column.kind is not Kind.TEXT:
+            return self._cast(field)
+        number = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
+        return f"CASE WHEN {field} REGEXP '{number}' THEN {self._cast(field)} END"
+
+    def text(self, column: Column) -> str:
+        return f"CAST(CONVERT({self.sql.field(column)} USING utf8mb4) AS BINARY)"
+
+
+class MariaDBDialect(Dialect):
+    sqlglot_name = "mysql"
+    expression_class = MariaDBExpressions
+    backslash_escapes = True  # as the session is set up
+    max_name_bytes = 64
+    row_id_type = "bigint NOT NULL AUTO_INCREMENT INVISIBLE"
+    types: ClassVar = {
+        Kind.INTEGER: "bigint",
+        Kind.FLOAT: "double",
+        Kind.BOOLEAN: "tinyint(1)",
+        Kind.TEXT: "longtext",
+        Kind.UUID: "char(36)",
+        Kind.DATE: "date",
+        Kind.TIMESTAMP: "datetime(6)",
+        Kind.TIMESTAMPTZ: "datetime(6)",  # in UTC: a timestamp ends in 2038
+        Kind.BINARY: "longblob",
+    }
+
+    def __init__(self, connected: sa.Dialect) -> None:
+        super().__init__(connected)
+        self.name = "MySQL" if connected.server_version_info and not getattr(connected, "is_mariadb", 0) else "MariaDB"
+
+    def column(self, name: str, native: str) -> Column:
+        word, (size, scale) = re.split(r"\W", native)[0], type_sizes(native)
+        kind = next((kind for words, kind in _KINDS.items() if re.fullmatch(words, word)), Kind.OTHER)
+        if native == "tinyint(1)":
+            column = Column(name, Kind.BOOLEAN)
+        elif word in _INTEGER_BYTES:
+            needed = _INTEGER_BYTES[word] + ("unsigned" in native)
+            column = Column(name, Kind.INTEGER, needed) if needed <= 8 else Column(name, Kind.DECIMAL, 20, 0)
+        elif kind is Kind.FLOAT:
+            column = Column(name, kind, 4 if word == "float" else 8)
+        elif kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+            column = Column(name, kind, size or 0)
+        else:
+            column = Column(name, kind, size, scale)
+        return self.described(column, native)
+
+    def native(self, column: Column) -> str:
+        if column.kind is Kind.DECIMAL and column.size and column.size <= 65 and 0 <= (column.scale or 0) <= 30:
+            return f"decimal({column.size},{column.scale or 0})"
+        if column.kind is Kind.TEXT and column.size and column.size <= 500:
+            return f"varchar({column.size})"
+        return super().native(column)
+
+    def definition(self, column: Column, *, is_key: bool = False) -> str:
+        # Left unsaid, an older server makes a timestamp update itself.
+        return f"{super().definition(column)} {'NOT NULL' if is_key else 'NULL'}"
+
+    def table_options(self, table: TableName) -> str:
+        # The default collation would take 'a', 'A' and 'a ' for one key.
+        exact = "utf8mb4_nopad_bin" if self.name == "MariaDB" else "utf8mb4_0900_bin"
+        return f" ENGINE = InnoDB COLLATE = {exact}"
+
+    def create_index(self, name: str, table: TableName, columns: Sequence[Column]) -> str:
+        def part(column: Column) -> str:
+            long = column.kind in (Kind.TEXT, Kind.BINARY) and (column.size or INDEX_PREFIX + 1) > INDEX_PREFIX
+            return self.quote(column.name) + (f"({INDEX_PREFIX})" if long else "")
+
+        return f"CREATE INDEX {name} ON {self.ref(table)} ({', '.join(part(self.stored_as(c)) for c in columns)})"
