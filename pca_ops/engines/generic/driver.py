@@ -22,6 +22,7 @@ IDLE_SECONDS = 0.5  # after which the server or a proxy may have closed a connec
 
 
 class OverSQLAlchemy(Warehouse):
+    sql = Dialect()  # until the driver is known
     transactional_ddl = False  # the safe assumption
 
     def __init__(self, factory: ConnectionFactory, run: Run, *, writable: bool) -> None:
