@@ -33,7 +33,8 @@ def default_threads() -> int:
 
 
 @cache
-def _controller() -> Any:
+def find_blas() -> Any:
+    """Before threadpoolctl 3.7, this search deadlocks with another thread that is importing a compiled module."""
     from threadpoolctl import ThreadpoolController  # not on Spark's executors, which have no use for it
 
     return ThreadpoolController()
@@ -44,16 +45,16 @@ def blas_threads(count: int) -> Iterator[None]:
     """The setting is the whole process's, so overlapping callers share the lowest, and the last one out restores it."""
     with _lock:
         if not _asked:
-            _restore.enter_context(_controller().limit(limits=count, user_api="blas"))
+            _restore.enter_context(find_blas().limit(limits=count, user_api="blas"))
         _asked.append(count)
-        _controller().limit(limits=min(_asked), user_api="blas")
+        find_blas().limit(limits=min(_asked), user_api="blas")
     try:
         yield
     finally:
         with _lock:
             _asked.remove(count)
             if _asked:
-                _controller().limit(limits=min(_asked), user_api="blas")
+                find_blas().limit(limits=min(_asked), user_api="blas")
             else:
                 _restore.close()
 
