@@ -25,6 +25,9 @@ import httpx
 from demo import CHECKOUT
 
 SERVICES = {"api-server": [], "scheduler": ["--skip-serve-logs"], "dag-processor": []}
+RELEASE = tuple(map(int, version("apache-airflow-core").split(".")[:2]))
+if RELEASE < (3, 3):  # where an approval waits in the triggerer
+    SERVICES["triggerer"] = ["--skip-serve-logs"]
 PATIENCE_SECONDS = 300
 SECONDS_TO_STOP = 10
 

@@ -1,6 +1,7 @@
 """From an Airflow connection to the URL that a job takes."""
 
 import json
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from pca_ops.spec.run import Run
 # What Airflow's MySQL extras and mysqlclient's `ssl` mapping are called in PyMySQL.
 _MYSQL_SSL = {"ca": "ssl_ca", "capath": "ssl_capath", "cert": "ssl_cert", "key": "ssl_key", "cipher": "ssl_cipher"}
 _MYSQL_HOOK_ONLY = {"client", "cursor", "charset", "iam", "aws_conn_id", "local_infile", "ssl", "ssl_mode"}
+# A job connects on several threads, and Airflow 3.2 mixes up its answers to those that ask at once.
+_ASKING = threading.Lock()
 
 
 class PCAHook(BaseHook):
@@ -46,7 +49,8 @@ class PCAHook(BaseHook):
 
     def _renewed(self, first: sa.URL) -> sa.URL:
         try:
-            now = PCAHook(self.conn_id, self.hook_params)._current_url()
+            with _ASKING:
+                now = PCAHook(self.conn_id, self.hook_params)._current_url()
             return first.set(username=now.username, password=now.password)  # a job stays on its database
         except Exception as error:  # the first may still hold, and a task that is being stopped needs it to cancel
             self.log.warning("Connection %r could not be read again (%s).", self.conn_id, type(error).__name__)

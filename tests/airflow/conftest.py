@@ -7,10 +7,16 @@ from pathlib import Path
 import pytest
 
 from demo import CHECKOUT, CONN_ID, warehouse
-from demo.local_airflow import LocalAirflow
+from demo.local_airflow import RELEASE, LocalAirflow
 from tests.airflow.runners import DagTest, Scheduler
 from tests.support import oracle
 from tests.support.databases import Database
+
+
+def pytest_collection_modifyitems(config, items):
+    too_new = [item for item in items if any(mark.args > RELEASE for mark in item.iter_markers("since_airflow"))]
+    config.hook.pytest_deselected(items=too_new)
+    items[:] = [item for item in items if item not in too_new]
 
 
 @pytest.fixture(scope="session")

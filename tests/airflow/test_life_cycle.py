@@ -129,6 +129,7 @@ def test_mapped_tasks_each_write_their_own_model(scheduler, source):
     assert sorted(event["uri"] for event in events) == ["x-pca://mapped/a_scores", "x-pca://mapped/b_scores"]
 
 
+@pytest.mark.since_airflow(3, 4)
 def test_a_retry_in_a_later_iteration_of_a_loop_does_its_work(scheduler, source):
     run_id = scheduler.airflow.trigger("looped", scheduler.conf(source))
     assert scheduler.airflow.wait_for_run("looped", run_id) == "success"

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from demo import CHECKOUT, CONN_ID
+from demo.local_airflow import RELEASE
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,7 @@ def test_scoring_goes_on_under_an_open_approval_which_promotes_the_version_that_
     # Three days ago, drift leads to a question.
     install(scheduler, "self_maintaining", "open", f"start_date={asked}, end_date={asked}, catchup=True")
     run_id = scheduler.first_scheduled(dag_id)
-    scheduler.wait_for_state(dag_id, run_id, "approve", "awaiting_input")
+    scheduler.wait_for_state(dag_id, run_id, "approve", "awaiting_input" if RELEASE >= (3, 3) else "deferred")
     question = f"dags/{dag_id}/dagRuns/{quote(run_id)}/taskInstances/approve/-1/hitlDetails"
     request = scheduler.api("GET", question)
     assert request["subject"] == "Promote version 2?"

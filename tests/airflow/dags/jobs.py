@@ -78,7 +78,8 @@ with DAG("looped"):
 
         from_conf(ops.PCAFitOperator, retries=1, retry_delay=timedelta(0), pre_execute=crash_second_iteration)
 
-    again.loop(max_iterations=2)
+    if hasattr(again, "loop"):  # since Airflow 3.4
+        again.loop(max_iterations=2)
 
 
 class Deaf(ops.PCAFitTransformOperator):
