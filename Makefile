@@ -1,27 +1,49 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)/oldest
+WORKERS ?= 2
+INSTALL := $(BIN)/uv pip install --quiet
 
-.PHONY: demo ui test quick lint faults bench calibration
+# The tests and Airflow start hundreds of processes, and without bytecode each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo ui test quick compat lint faults bench calibration
+
+$(BIN)/uv:
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 
 # Each target installs only the extras that it needs, at the versions in constraints.txt.
-$(VENV)/installed-%: pyproject.toml constraints.txt
-	@echo "Installing pca-ops[$*] into $(VENV). This happens once, and takes a few minutes."
-	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+$(VENV)/installed-%: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing pca-ops[$*] into $(VENV). This happens once."
+	@$(INSTALL) --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 
-demo: $(VENV)/installed-airflow
+$(OLDEST)/installed: pyproject.toml constraints-oldest.txt | $(BIN)/uv
+	@echo "Installing the oldest supported versions into $(OLDEST). This happens once."
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	@$(INSTALL) --python $(OLDEST)/bin/python --constraint constraints-oldest.txt --editable ".[test]"
+	@touch $@
+
+demo: $(VENV)/installed-demo
 	@$(BIN)/python -m demo
 
-ui: $(VENV)/installed-airflow
+ui: $(VENV)/installed-demo
 	@$(BIN)/python -m demo.ui
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(WORKERS) --durations 15
 
 quick: $(VENV)/installed-dev
-	$(BIN)/pytest -m "not slow" tests/core tests/jobs/test_main_job.py tests/jobs/test_variants.py tests/test_spec.py tests/test_architecture.py
+	$(BIN)/pytest -n $(WORKERS) -m "not slow" tests/core/test_known_answers.py tests/core/test_properties.py \
+		tests/jobs/test_main_job.py tests/jobs/test_variants.py tests/test_spec.py tests/test_architecture.py
+
+# The operators, the example DAGs and the tab, and a job through each library. Name others with TESTS=.
+compat: TESTS ?= $(addprefix tests/,airflow/test_operators.py airflow/test_examples.py airflow/test_ui.py \
+	jobs/test_main_job.py engines/test_queries.py)
+compat: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest -n $(WORKERS) $(TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -36,5 +58,5 @@ bench: $(VENV)/installed-dev
 
 # robpy asks for an older scikit-learn than it needs.
 calibration: $(VENV)/installed-calibration
-	@$(BIN)/python -m pip install --quiet --no-deps robpy==0.0.6
+	@$(INSTALL) --python $(BIN)/python --no-deps robpy==0.0.6
 	$(BIN)/python -m benchmarks.calibration $(CASES)

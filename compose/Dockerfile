@@ -3,7 +3,7 @@ FROM python:3.11-slim
 WORKDIR /opt/pca-ops
 COPY . .
 # New volumes take their owner from these folders.
-RUN pip install --no-cache-dir --constraint constraints.txt ".[airflow]" \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[demo]" \
     && useradd --create-home airflow \
     && install --directory --owner airflow /secrets /airflow /airflow/logs
 

@@ -1,39 +1,29 @@
 """The built wheel, installed without extras in a clean environment outside the checkout."""
 
 import json
-import os
 import socket
-import subprocess
 import sys
-import venv
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from tests.support import oracle
+from tests.support.installing import UV, environment, run, succeed
 
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parent.parent
 
 
-def run(*command, cwd):
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PCA_OPS"))}
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-
-
-def succeed(*command, cwd):
-    done = run(*command, cwd=cwd)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """Built from the source distribution, so that a file missing from either is noticed."""
     folder = tmp_path_factory.mktemp("dist")
-    succeed(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
+    succeed(*UV, "build", "--out-dir", folder, CHECKOUT, cwd=folder)
     (built,) = folder.glob("*.whl")
     return built
 
@@ -41,11 +31,7 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def installed(wheel, tmp_path_factory):
     """The environment's programs."""
-    folder = tmp_path_factory.mktemp("venv")
-    venv.create(folder)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-    succeed(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", wheel, cwd=folder)
-    return folder / "bin"
+    return environment(tmp_path_factory.mktemp("venv"), wheel, CHECKOUT / "constraints.txt")
 
 
 def test_the_wheel_holds_both_packages_whole_and_nothing_else(wheel):
@@ -98,3 +84,33 @@ def test_the_plain_install_knows_its_release_and_names_the_sklearn_extra(install
     assert succeed(installed / "pca-ops", "--version", cwd=tmp_path).split() == ["pca-ops", wheel.name.split("-")[1]]
     script = "import pca_ops; pca_ops.Model.from_sklearn(None)"
     assert "pca-ops[sklearn]" in run(installed / "python", "-c", script, cwd=tmp_path).stderr
+
+
+def resolved(*requirements, tmp_path):
+    """The names of all that an install would hold."""
+    (tmp_path / "wanted.txt").write_text("\n".join(requirements))
+    command = [*UV, "pip", "compile", "--no-header", "--no-annotate", "--constraint", CHECKOUT / "constraints.txt"]
+    lines = succeed(*command, "--python", sys.executable, "wanted.txt", cwd=tmp_path).splitlines()
+    return {Requirement(line).name for line in lines}
+
+
+def test_the_airflow_extra_adds_no_provider_to_airflows_own(wheel, tmp_path):
+    ours = resolved(f"pca-ops[airflow] @ {wheel.as_uri()}", tmp_path=tmp_path)
+    added = ours - resolved("apache-airflow", tmp_path=tmp_path)
+    assert "duckdb" in added
+    assert not [name for name in added if "airflow" in name]
+
+
+def test_the_spark_extra_shares_its_package_with_airflows_provider(wheel, tmp_path):
+    both = resolved(f"pca-ops[spark] @ {wheel.as_uri()}", "apache-airflow-providers-apache-spark", tmp_path=tmp_path)
+    assert {name for name in both if name.startswith("pyspark")} == {"pyspark-client"}
+
+
+def test_each_lower_bound_is_the_release_that_the_oldest_set_tests():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    extras = [line for name in ("airflow", "postgres", "mysql") for line in project["optional-dependencies"][name]]
+    lines = (CHECKOUT / "constraints-oldest.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for needed in map(Requirement, project["dependencies"] + extras):
+        for bound in (each.version for each in needed.specifier if each.operator == ">="):
+            assert Version(pins[needed.name]).release[:2] == (*Version(bound).release, 0)[:2], needed

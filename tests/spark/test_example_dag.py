@@ -1,16 +1,15 @@
 """dags/pca_spark.py, run by Airflow."""
 
 from demo import CONN_ID
-from demo.local_airflow import LocalAirflow
+from tests.airflow.conftest import migrated, new_airflow  # noqa: F401
 from tests.airflow.runners import DagTest, connection_to
 from tests.support import oracle
 
 
-def test_the_example_scores_a_spark_table(cluster, tmp_path):
+def test_the_example_scores_a_spark_table(cluster, new_airflow, tmp_path):  # noqa: F811
     rows = oracle.table()
     cluster.put("default.readings", rows, files=1)
-    airflow = LocalAirflow(tmp_path / "airflow")
-    airflow.set_up()
+    airflow = new_airflow(tmp_path / "airflow")
     runner, (host, _, port) = DagTest(airflow), cluster.url.rpartition(":")
     with runner.process:
         runner.add({"conn_type": "spark_connect", "host": host, "port": int(port)}, "pca_spark")
