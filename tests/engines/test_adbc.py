@@ -121,3 +121,13 @@ def test_a_faulty_query_shows_no_parameter(run):
 def test_it_is_refused_as_a_destination_or_a_registry(duck, role):
     with pytest.raises(UserError, match=r"only be a source.*destination_url"):
         duck.run("fit_transform", **{role: lambda: pytest.fail("It was opened.")})
+
+
+@pytest.mark.parametrize("kind", ["float8", "text", "numeric::money"])
+def test_a_long_table_is_pivoted_in_the_vendors_words(pg, duck, run, kind):
+    wide = oracle.table().round(2)
+    pg.put("long", wide.melt("id", var_name="tag", value_name="reading"))
+    pg.execute(f"CREATE TABLE source AS SELECT id, tag, reading::{kind} FROM long")
+    run("fit_transform", pivot_column="tag", value_column="reading", key_columns="id", n_components=2)
+    matrix = oracle.features(wide)
+    oracle.Oracle(matrix, 2).check(duck.frame("SELECT * FROM scores ORDER BY id"), matrix)

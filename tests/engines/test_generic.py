@@ -78,3 +78,25 @@ def test_jobs_take_turns_once_the_registry_exists(other):
 def test_a_missing_dialect_is_named():
     with pytest.raises(pca_ops.UserError, match="No SQLAlchemy dialect named 'nosuchdb'"):
         pca_ops.list_models(url="nosuchdb:///wh")
+
+
+def test_a_long_table_is_pivoted_in_standard_sql(other):
+    wide = oracle.table()
+    other.put("source", wide.melt("id", var_name="tag", value_name="reading"))
+    other.run("fit_transform", pivot_column="tag", value_column="reading", key_columns="id", n_components=2)
+    matrix = oracle.features(wide)
+    oracle.Oracle(matrix, 2).check(other.frame("SELECT * FROM scores ORDER BY id"), matrix)
+
+
+def test_a_factory_supplies_every_connection_and_its_url_none(pg, duck):
+    pg.put("source", oracle.table())
+    made = []
+
+    def connect():
+        made.append(pytest.importorskip("psycopg").connect(pg.url))
+        return made[-1]
+
+    unusable = pg.parts.set(drivername="postgresql+psycopg", username="nobody", database="nothing")
+    result = duck.run("fit_transform", url=engines.ConnectionFactory(unusable, connect=connect), destination_url=duck.url)
+    assert result.rows_written == 200
+    assert len(made) == 2 and all(connection.closed for connection in made)  # one for statements, one for the rows

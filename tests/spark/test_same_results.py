@@ -101,3 +101,26 @@ def test_a_model_crosses_between_spark_and_postgresql(cluster, pg):
     cluster.run("transform", model_name="theirs")
     expected.check(cluster.scores(), oracle.features(rows))
     assert pca_ops.load_model(url=cluster.url, registry_url=pg.url, model_name="theirs").version == 1
+
+
+def test_a_robust_fit_with_estimated_gaps_supplementary_columns_and_drift(both, cluster, duck):
+    rows = oracle.table(1500).assign(site=["a", "b", "c"] * 500, price=np.arange(1500) % 13 * 1.5)
+    rows.loc[::23, "x1"] = np.nan
+    rows.loc[5::40, "x3"] += 500
+    options = {"robust": True, "on_missing": "estimate", "supplementary_columns": "site,price"}
+    result = both("fit_transform", rows, n_components=2, **options)
+    assert result.rows_trimmed >= 30 and result.rows_imputed == 66
+    ours, theirs = (db.frame("SELECT * FROM pca_supplementary") for db in (cluster.registry, duck))
+    order = list(theirs.select_dtypes(exclude=float))
+    assert len(theirs)
+    assert_same(*(frame.sort_values(order, ignore_index=True) for frame in (ours, theirs)))
+    rows["x2"] += 100
+    assert "x2" in both("check_drift", rows, on_drift="report").top_features
+
+
+def test_a_long_table_is_pivoted_on_the_cluster(both):
+    wide = oracle.table(200).rename(columns={"x0": "it's \\ 50%", "x1": "FIC.101"})
+    rows = wide.melt("id", var_name="tag", value_name="reading").drop(index=3)
+    result = both("fit_transform", rows, pivot_column="tag", value_column="reading", key_columns="id", n_components=2)
+    assert (result.n_features, result.rows_written, result.rows_skipped) == (5, 200, 1)
+    both("transform", rows.assign(reading=rows.reading.map(repr)))
