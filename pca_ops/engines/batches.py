@@ -1,16 +1,18 @@
 """From Arrow batches as a driver sends them to chunks."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pca_ops.engines.schema import Kind, Selection
+from pca_ops.engines.schema import Column, Kind, Selection
 from pca_ops.execution.batching import TEXT_BYTES
 from pca_ops.execution.chunk import Chunk, Numbers, chunk_of
+
+Convert = Callable[[Column, Any], pa.Array]
 
 
 def resized(batches: Iterable[pa.RecordBatch], selection: Selection) -> Iterator[pa.RecordBatch]:
@@ -41,31 +43,33 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def chunk_from(selection: Selection, plain: Any, loose: Sequence[pa.Array], carried: Sequence[pa.Array]) -> Chunk:
-    """A chunk from its parts as engines read them. `plain` is a matrix, or a list of arrays."""
-    columns = {column.name: array for column, array in zip(selection.carried, carried, strict=True)}
-    if not loose and not isinstance(plain, list):
-        return Chunk(plain, columns)
-    plains, looses = iter(plain), iter(loose)
-    numbers = []
+def chunk_from(
+    selection: Selection,
+    cells: Sequence[Any],
+    carried: Convert = lambda _, values: values,
+    loose: Convert = lambda _, values: values,
+    plain: Callable[[Sequence[Any]], list | NDArray] = list,
+) -> Chunk:
+    """From the carried columns, then the loose numbers, then what `plain` makes a matrix or a list of arrays of."""
+    first_loose, first_plain = len(selection.carried), len(selection.carried) + len(selection.loose)
+    columns = {c.name: carried(c, values) for c, values in zip(selection.carried, cells, strict=False)}
+    matrix = plain(cells[first_plain:]) if selection.plain else np.empty((0, len(cells[0])))
+    if first_loose == first_plain and not isinstance(matrix, list):
+        return Chunk(matrix, columns)
+    plains, looses, numbers = iter(matrix), iter(cells[first_loose:]), []
     for column in selection.numbers:
-        values: pa.Array | NDArray = next(looses if column.kind in (Kind.TEXT, Kind.ARRAY) else plains)
+        values = loose(column, next(looses)) if column.kind in (Kind.TEXT, Kind.ARRAY) else next(plains)
         numbers.append(Numbers(column.name, values, column.size if column.kind is Kind.ARRAY else None))
     return chunk_of(numbers, columns, selection.keys)
 
 
-def chunk_from_batch(selection: Selection, batch: pa.RecordBatch) -> Chunk:
-    """A chunk from a batch of the carried columns, then the loose numbers, then the plain ones."""
-    arrays, n_carried = batch.columns, len(selection.carried)
-    first_plain = n_carried + len(selection.loose)
-    return chunk_from(selection, arrays[first_plain:], arrays[n_carried:first_plain], arrays[:n_carried])
-
-
 def chunk_from_packed(selection: Selection, batch: pa.RecordBatch) -> Chunk:
-    """The same, where the plain numbers of each row come as one list."""
-    arrays, n_carried, width = batch.columns, len(selection.carried), len(selection.plain)
-    plain = arrays.pop().flatten().to_numpy(zero_copy_only=False) if width else np.empty(0)
-    return chunk_from(selection, plain.reshape(len(batch), width).T, arrays[n_carried:], arrays[:n_carried])
+    """Where the plain numbers of each row come as one list."""
+
+    def unpack(cells: Sequence[pa.Array]) -> NDArray:
+        return cells[0].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(selection.plain)).T
+
+    return chunk_from(selection, batch.columns, plain=unpack)
 
 
 def no_rows(selection: Selection) -> Chunk:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
+import sqlalchemy as sa
 
 from pca_ops.engines.schema import NUMERIC, TEMPORAL, Column, Kind
 
@@ -36,6 +37,10 @@ class Expressions:
 
     def array_length(self, column: Column) -> str:
         return f"{self.length_function}({self.sql.field(column)})"
+
+    def epoch_seconds(self, time: sa.ColumnElement) -> sa.ColumnElement:
+        """A time with no zone is taken for UTC."""
+        return sa.func.date_part("epoch", time, type_=sa.Float)
 
     def _cast(self, value: str) -> str:
         return f"CAST({value} AS {self.double_type})"

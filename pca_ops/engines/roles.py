@@ -83,21 +83,9 @@ class Streaming(Source):
 class Destination(Connection):
     """Results can be written to it, in one of the two ways below."""
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
-        """Why rewriting this table's rows would be unsafe, and the fix; None if it is safe."""
-        return None
-
-    def update_hazard(self, table: TableName, columns: Sequence[str]) -> str | None:
-        """Why changing these columns in place would be unsafe, and the fix; None if it is safe."""
-        return None
-
-    def _referenced_by(self, children: Sequence[str]) -> str | None:
-        if not children:
-            return None
-        return (
-            f"{listing(children)} depends on its rows, and deleting them would cascade there or break the "
-            "reference. Set write_disposition to 'merge', which updates rows in place, or drop the reference."
-        )
+    @abstractmethod
+    def hazard(self, table: TableName, updated: Sequence[str] | None) -> str | None:
+        """Why it would be unsafe to change the `updated` columns, or with None to delete rows; and the fix."""
 
     def name_to_create(self, table: TableName) -> TableName:
         """As the catalogue will store it."""
@@ -149,6 +137,18 @@ class Transactional(Destination):
         self.create_table(table, columns)
         self.load(table, batches, {})
         return table
+
+    @abstractmethod
+    def _children(self, table: TableName) -> list[str]:
+        """The tables whose rows depend on this one's, as by a foreign key."""
+
+    def hazard(self, table: TableName, updated: Sequence[str] | None) -> str | None:
+        if updated is not None or not (children := self._children(table)):
+            return None
+        return (
+            f"{listing(children)} depends on its rows, and deleting them would cascade there or break the "
+            "reference. Set write_disposition to 'merge', which updates rows in place, or drop the reference."
+        )
 
     def view_definition(self, view: TableName) -> str | None:
         """A view's query as the database keeps it; None if it is no view."""

@@ -1,24 +1,24 @@
-"""From a job's arguments to what it reads: the relation, and each column's role."""
+"""From a job's arguments to what it reads: the rows, and how they reach the steps."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pca_ops.engines.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.engines.schema import Column, Kind, Selection, TableName
 from pca_ops.execution.rows import Rows
 from pca_ops.fitting.model import Source
-from pca_ops.jobs import features, findings, pivoting, source
+from pca_ops.jobs import columns, features, findings, pivoting, source
+from pca_ops.jobs.columns import Asked, Columns, named
 from pca_ops.jobs.session import Session
 from pca_ops.model import Model
 from pca_ops.registry import models
 from pca_ops.spec.arguments import Fitting, Reading, Writing
-from pca_ops.spec.errors import UserError, listing
+from pca_ops.spec.errors import UserError
 from pca_ops.spec.jobs import DriftSpec
-from pca_ops.spec.text import match
 from pca_ops.steps.layout import REPEATS, Inputs, Layout
 from pca_ops.steps.summary import check_size
 from pca_ops.steps.tally import Tally
@@ -76,7 +76,7 @@ class Plan:
 
 
 def for_fit(session: Session, spec: Fitting) -> Plan:
-    db, series = session.source, []
+    db, asked, series = session.source, _asked(spec), []
     rows = stored = source.rows_of(session, spec)
     pivot = [
         stored.relation.column(typed, name)
@@ -86,17 +86,18 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
     if pivot:
         series = pivoting.series_to_fit(db, stored, pivot[0])
         more = [*spec.categorical_columns, *spec.supplementary_columns, *filter(None, [spec.weight_column])]
-        rows = _widened(session, spec, stored, pivot, series, (), spec.group_by, [n for n in more if n not in series])
+        rows = columns.widened(db, stored, asked, pivot, series, spec.group_by, [n for n in more if n not in series])
     relation = rows.relation
-    keys = _keys(relation, spec, ())
-    groups = _columns(relation, spec.group_by, "group_by")
-    described = _columns(relation, spec.supplementary_columns, "supplementary_columns")
-    labelled = _columns(relation, spec.categorical_columns, "categorical_columns")
+    keys = columns.keys_of(relation, asked)
+    groups = named(relation, spec.group_by, "group_by")
+    described = named(relation, spec.supplementary_columns, "supplementary_columns")
+    labelled = named(relation, spec.categorical_columns, "categorical_columns")
     categories = [column for column in labelled if column not in described]
-    weights = _columns(relation, filter(None, [spec.weight_column]), "weight_column")
+    weights = named(relation, filter(None, [spec.weight_column]), "weight_column")
     if any(features.readable(column, "weight_column").kind is Kind.ARRAY for column in weights):
         raise UserError(f"weight_column {spec.weight_column!r} is an array. Name a column of single numbers.")
-    roles = sorted(column.name for column in [*_copied(rows, spec, keys, groups), *weights, *described])
+    copied = columns.copied(rows, asked, keys, groups)
+    roles = sorted(column.name for column in [*copied, *weights, *described])
     before = models.current_layout(session.registry, spec.model_name) or Layout({})
     numbers, left_out = features.choose(db, rows, spec, roles, before)
     if len(numbers) == 1 and numbers[0].kind is not Kind.ARRAY and not (categories or pivot):
@@ -114,19 +115,17 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
     )
     check_size(layout)
     layout = replace(layout, transforms=features.transforms_of(spec, layout))
-    plan = _plan(
-        session,
-        spec,
-        stored,
-        rows,
-        layout,
-        spec.on_missing or "skip",
-        numbers + weights,
-        keys,
-        groups,
-        categories,
-        described,
+    found = Columns(
+        stored=stored,
+        rows=rows,
+        numbers=numbers + weights,
+        keys=keys,
+        groups=groups,
+        categories=categories,
+        copied=copied,
+        described=described,
     )
+    plan = _plan(session, spec, found, layout, spec.on_missing or "skip")
     plan = replace(plan, supplementary={c.name: c in labelled or not features.holds_numbers(c) for c in described})
     arguments = [plan.source, roles, sorted(spec.exclude_columns), list(layout.levels)]
     if spec.feature_columns:
@@ -135,151 +134,51 @@ def for_fit(session: Session, spec: Fitting) -> Plan:
     return replace(plan, chosen_under=None if pivot else _digest(arguments), settled=before.numbers)
 
 
-def for_model(session: Session, spec: Reading, model: Model, *, assumed: Relation | None = None) -> Plan:
-    """An `assumed` relation stands for a source that isn't there to be looked at."""
-    layout, needed = model.layout, f"Model {model.name!r} version {model.version} needs a column"
-    rows = stored = Selection(relation=assumed) if assumed else source.rows_of(session, spec)
-    if assumed and spec.time_column:
-        rows = stored = replace(stored, time_column=assumed.column(spec.time_column, "time_column"))
-    if pivot := _columns(stored.relation, layout.pivot, needed):
-        weight = (
-            [model.weight_column]
-            if isinstance(spec, DriftSpec) and model.weight_column in stored.relation.by_name
-            else []
-        )
-        more = [*layout.levels, *filter(None, weight)]
-        rows = _widened(session, spec, stored, pivot, [*layout.numbers], model.key_columns, layout.group_by, more)
-    relation, numbers = rows.relation, []
-    for name, length in layout.numbers.items():
-        column = features.readable(relation.column(name, needed), needed)
-        if (column.kind is Kind.ARRAY) != (length is not None):
-            wanted = f"an array of {length} numbers" if length else "a single number"
-            raise UserError(
-                f"{needed} {name!r} that holds {wanted}, and it is {column.native}. Cast it in sql, or refit."
-            )
-        numbers.append(replace(column, size=length) if length else column)
-    keys = _keys(relation, spec, model.key_columns if isinstance(spec, Writing) else ())
-    groups, categories = (_columns(relation, layout.group_by, needed), _columns(relation, layout.levels, needed))
-    on_missing = spec.on_missing or model.on_missing
-    if isinstance(spec, DriftSpec):
-        numbers += _drift_weights(relation, model)
-        on_missing = "skip" if on_missing == "fail" and not spec.on_missing else on_missing  # a gap is a finding
-    plan = _plan(session, spec, stored, rows, layout, on_missing, numbers, keys, groups, categories)
-    if pivot and not assumed:
-        return replace(plan, new_series=pivoting.new_series(session.source, stored, pivot[0], layout.series))
-    return plan
+def for_model(session: Session, spec: Reading, model: Model) -> Plan:
+    db, stored, on_missing = session.source, source.rows_of(session, spec), spec.on_missing or model.on_missing
+    if (is_check := isinstance(spec, DriftSpec)) and on_missing == "fail" and not spec.on_missing:
+        on_missing = "skip"  # a gap is a finding
+    found = columns.for_model(db, stored, _asked(spec), model, weighted=is_check)
+    plan = _plan(session, spec, found, model.layout, on_missing)
+    return replace(plan, new_series=columns.new_series(db, stored, model))
 
 
-def _widened(
-    session: Session,
-    spec: Reading,
-    long: Selection,
-    pivot: Sequence[Column],
-    series: Sequence[str],
-    inherited_keys: Sequence[str],
-    group_by: Sequence[str],
-    more: Sequence[str],
-) -> Selection:
-    """The long table's rows by key, with the groups and the `more` columns that the job reads."""
-    relation, groups = long.relation, _columns(long.relation, group_by, "group_by")
-    names = spec.key_columns or inherited_keys
-    if not names and pivot[0].name in relation.primary_key:
-        names = [name for name in relation.primary_key if name != pivot[0].name]
-    elif not names and long.time_column:
-        names = [column.name for column in [*groups, long.time_column]]
-    if not (keys := _columns(relation, names, "key_columns")):
-        raise UserError(
-            f"pivot_column needs key_columns: what the values of one wide row share. "
-            f"Choose from {listing(relation.by_name)}."
-        )
-    others = _distinct([*_copied(long, spec, keys, groups), *_columns(relation, more, "A column of the long table")])
-    value = features.readable(pivot[1], "value_column")
-    wide = pivoting.widened(session.source, long, pivot[0], value, series, others)
-    return replace(wide, relation=replace(wide.relation, primary_key=[key.name for key in keys], key_is_enforced=False))
+def _asked(spec: Reading) -> Asked:
+    return Asked(spec.key_columns, getattr(spec, "keep_columns", ()), returns_rows=isinstance(spec, Writing))
 
 
-def _drift_weights(relation: Relation, model: Model) -> list[Column]:
-    if not model.weight_column:
-        return []
-    if name := match(model.weight_column, relation.by_name, "weight_column"):
-        return [features.readable(relation.by_name[name], "weight_column")]
-    log.warning("The source lacks the fit's weight_column %r, so its rows count equally.", model.weight_column)
-    return []
-
-
-def _is_single_precision(column: Column) -> bool:
-    return column.kind is Kind.FLOAT and column.size == 4
-
-
-def _plan(
-    session: Session,
-    spec: Reading,
-    stored: Selection,  # the source's own rows, before any pivot
-    rows: Selection,
-    layout: Layout,
-    on_missing: str,
-    numbers: Sequence[Column],
-    keys: Sequence[Column],
-    groups: Sequence[Column],
-    categories: Sequence[Column],
-    described: Sequence[Column] = (),
-) -> Plan:
-    db = session.source
-    copied = _copied(rows, spec, keys, groups)
+def _plan(session: Session, spec: Reading, found: Columns, layout: Layout, on_missing: str) -> Plan:
+    db, labels = session.source, [*found.groups, *found.categories]
     # A job that writes no rows reads the keys to name a faulty row. A fit orders its sample by them, and by time.
-    order = filter(None, [rows.time_column] if isinstance(spec, Fitting) else [])
-    carried = _distinct([*(copied if isinstance(spec, Writing) else [*order, *keys, *groups]), *categories, *described])
+    order = filter(None, [found.rows.time_column] if isinstance(spec, Fitting) else [])
+    leading = found.copied if isinstance(spec, Writing) else [*order, *found.keys]
+    carried = columns.distinct([*leading, *labels, *found.described])
     carried += [Column(REPEATS, Kind.INTEGER, 8, native="bigint")] if layout.pivot else []
-    selection = replace(rows, numbers=numbers, carried=carried, keys=[key.name for key in keys])
-    source.check_numbers(session, spec, selection)
+    selection = replace(found.rows, numbers=found.numbers, carried=carried, keys=[key.name for key in found.keys])
+    source.check_numbers(db, selection, chosen_automatically=isinstance(spec, Fitting) and not spec.feature_columns)
     inputs = Inputs(
         layout=layout,
         keys=selection.keys,
-        groups=[column.name for column in groups],
-        categories=[column.name for column in categories],
-        weight=numbers[-1].name if len(numbers) > len(layout.numbers) else None,
+        groups=[column.name for column in found.groups],
+        categories=[column.name for column in found.categories],
+        weight=found.numbers[-1].name if len(found.numbers) > len(layout.numbers) else None,
         on_missing=on_missing,
-        typed=[column.name for column in [*groups, *categories] if column.kind is not Kind.TEXT],
+        typed=[column.name for column in labels if column.kind is not Kind.TEXT],
     )
     return Plan(
         spec=spec,
         selection=source.in_chunks(db, selection, layout),
         inputs=inputs,
-        keys=keys,
-        copied=copied,
-        table=stored.relation.table,
-        source=source.shown(db, stored, spec),
-        source_digest=_digest(source.identity(session, stored)),
+        keys=found.keys,
+        copied=found.copied,
+        table=found.stored.relation.table,
+        source=source.shown(db, found.stored, spec),
+        source_digest=_digest(source.identity(session, found.stored)),
     )
 
 
-def _keys(relation: Relation, spec: Reading, inherited: Sequence[str]) -> list[Column]:
-    if spec.key_columns or inherited:
-        argument = "key_columns" if spec.key_columns else "key_columns, as given to the fit"
-        return _columns(relation, spec.key_columns or inherited, argument)
-    found = relation.primary_key or [name for name in relation.by_name if name.strip().casefold() == "id"][:1]
-    if not found and isinstance(spec, Writing):
-        raise UserError(
-            f"{relation.table or 'The query'} has no primary key and no column named id, so results couldn't be "
-            f"matched to its rows. Name key_columns from among {listing(relation.by_name)}."
-        )
-    return _columns(relation, found, "key_columns")
-
-
-def _copied(rows: Selection, spec: Reading, keys: Sequence[Column], groups: Sequence[Column]) -> list[Column]:
-    kept = _columns(rows.relation, getattr(spec, "keep_columns", ()), "keep_columns")
-    return _distinct([*keys, *filter(None, [rows.time_column]), *groups, *kept], rows.time_column)
-
-
-def _columns(relation: Relation, names: Iterable[str], argument: str) -> list[Column]:
-    return _distinct(relation.column(name, argument) for name in names)
-
-
-def _distinct(columns: Iterable[Column], preferred: Column | None = None) -> list[Column]:
-    first: dict[str, Column] = {}
-    for column in columns:
-        first.setdefault(column.name, preferred if preferred and preferred.name == column.name else column)
-    return list(first.values())
+def _is_single_precision(column: Column) -> bool:
+    return column.kind is Kind.FLOAT and column.size == 4
 
 
 def _digest(value: Any) -> str:

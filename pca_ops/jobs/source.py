@@ -1,7 +1,9 @@
 """A job's source: the relation and window that its arguments name, and how it is read and recorded."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,7 +14,7 @@ from pca_ops.engines.roles import Source
 from pca_ops.engines.schema import Column, Kind, Relation, Selection
 from pca_ops.jobs import sheets
 from pca_ops.jobs.session import Session
-from pca_ops.spec.arguments import Fitting, Reading
+from pca_ops.spec.arguments import Reading, Window
 from pca_ops.steps.layout import Layout
 
 CHUNK_VALUES = 1 << 19  # 4 MB of doubles
@@ -24,20 +26,30 @@ def rows_of(session: Session, spec: Reading) -> Selection:
         relation = db.describe_table(existing_table(db, spec.source_table, "source_table"))
     else:
         relation = db.describe_query(str(spec.sql), spec.parameters or {})
+    return _checked(db, relation, spec.time_column, partial(_time_column, session, relation, spec), spec.window)
+
+
+def whole(db: Source, relation: Relation, time_column: str | None) -> Selection:
+    """All of a relation's rows."""
+    return _checked(db, relation, time_column, lambda column: db.as_time(relation, column, db), None)
+
+
+def _checked(
+    db: Source, relation: Relation, time_name: str | None, as_time: Callable[[Column], Column], window: Window | None
+) -> Selection:
     filters = []
     if relation.may_be_a_sheet:
         sheets.check_header(db, relation)
-    time_column = _time_column(session, relation, spec) if spec.time_column else None
+    time_column = as_time(relation.column(time_name, "time_column")) if time_name else None
     if relation.may_be_a_sheet:
         db.check_files(relation, time_column)
-        filters = [] if spec.window else sheets.without_empty_rows(db, relation)  # an empty row is in no window
-    return Selection(relation=relation, time_column=time_column, window=spec.window, filters=filters)
+        filters = [] if window else sheets.without_empty_rows(db, relation)  # an empty row is in no window
+    return Selection(relation=relation, time_column=time_column, window=window, filters=filters)
 
 
-def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
+def _time_column(session: Session, relation: Relation, spec: Reading, named: Column) -> Column:
     """It carries its clock, so that the rows which are read and those which are replaced pass the same test."""
     zone = ZoneInfo(spec.time_zone) if spec.time_zone else None
-    named = relation.column(str(spec.time_column), "time_column")
     if not (spec.window and spec.window_start and spec.window_end):
         return session.source.as_time(relation, named, session.destination)
     start, end = spec.window
@@ -53,12 +65,11 @@ def _time_column(session: Session, relation: Relation, spec: Reading) -> Column:
     return column
 
 
-def check_numbers(session: Session, spec: Reading, selection: Selection) -> None:
+def check_numbers(db: Source, selection: Selection, *, chosen_automatically: bool = False) -> None:
     """Refuse what a spreadsheet leaves among the numbers."""
     if selection.relation.may_be_a_sheet:
-        sheets.refuse_totals(session.source, selection)
-        automatic = isinstance(spec, Fitting) and not spec.feature_columns
-        sheets.check_values(session.source, selection, chosen_automatically=automatic)
+        sheets.refuse_totals(db, selection)
+        sheets.check_values(db, selection, chosen_automatically=chosen_automatically)
 
 
 def in_chunks(db: Source, selection: Selection, layout: Layout) -> Selection:

@@ -43,9 +43,7 @@ def check_destination(registry: Registry, target: Target) -> Existing | None:
         raise _refusal(
             target, f"it holds {claim.content}, not {target.content}. Drop it, or choose another destination_table."
         )
-    if hazard := db.hazard(table, deleting=not target.merging):
-        raise _refusal(target, hazard)
-    if target.merging and (hazard := db.update_hazard(table, target.updated)):
+    if hazard := db.hazard(table, target.updated if target.merging else None):
         raise _refusal(target, hazard)
     if claim.computed_columns is None:
         claim = replace(claim, computed_columns=_computed_in_format_1(registry, target, relation))

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from pca_ops.engines.epoch import EpochSeconds
 from pca_ops.engines.roles import Warehouse
 from pca_ops.engines.schema import CARRIED_AS_TEXT, TEMPORAL, Kind, TableName
 from pca_ops.model import Model
@@ -159,7 +158,7 @@ class ScoresTable:
 
     @property
     def _seconds(self) -> sa.ColumnElement:
-        return EpochSeconds(self._table.c[str(self.time_column)])
+        return self._db.sql.expressions.epoch_seconds(self._table.c[str(self.time_column)])
 
     @property
     def _flagged(self) -> sa.ColumnElement:

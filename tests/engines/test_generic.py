@@ -97,6 +97,8 @@ def test_a_factory_supplies_every_connection_and_its_url_none(pg, duck):
         return made[-1]
 
     unusable = pg.parts.set(drivername="postgresql+psycopg", username="nobody", database="nothing")
-    result = duck.run("fit_transform", url=engines.ConnectionFactory(unusable, connect=connect), destination_url=duck.url)
+    result = duck.run(
+        "fit_transform", url=engines.ConnectionFactory(unusable, connect=connect), destination_url=duck.url
+    )
     assert result.rows_written == 200
     assert len(made) == 2 and all(connection.closed for connection in made)  # one for statements, one for the rows

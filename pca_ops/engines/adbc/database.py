@@ -15,7 +15,6 @@ from pca_ops.engines.batches import chunk_from, resized
 from pca_ops.engines.generic.rows import to_arrow
 from pca_ops.engines.roles import Streaming
 from pca_ops.engines.schema import CARRIED_AS_TEXT, NUMERIC, Column, Kind, Relation, Selection, TableName
-from pca_ops.execution.chunk import Chunk
 from pca_ops.execution.rows import Stream
 from pca_ops.spec.errors import UserError
 
@@ -68,12 +67,10 @@ class ADBC(Streaming):
 
     def identity(self) -> str:
         """Where the vendor can say. We never see the connection's address."""
-        answer = ""
         with suppress(UserError):
-            for question in self.sql.vendor.identity:
-                if not (answer := self.values(question)[0]):
-                    break
-            return str(answer or "")
+            *conditions, question = self.sql.vendor.identity or [""]
+            if question and all(self.values(condition)[0] for condition in conditions):
+                return str(self.values(question)[0] or "")
         return ""
 
     def close(self) -> None:
@@ -167,7 +164,7 @@ class ADBC(Streaming):
         columns = [*selection.carried, *selection.loose, *selection.plain]
         with self._query(self.sql.select(map(self._expression, columns), selection)) as reader:
             batches = (self._as_described(columns, batch) for batch in reader)
-            yield [(partial(_chunk, selection, batch) for batch in resized(batches, selection))]
+            yield [(partial(chunk_from, selection, b.columns, _carried) for b in resized(batches, selection))]
 
     def _as_described(self, columns: Sequence[Column], batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [_stored(array) for array in batch.columns]
@@ -178,13 +175,6 @@ class ADBC(Streaming):
                     "Cast it in sql, or read the file by its sqlite:/// URL."
                 )
         return pa.record_batch(arrays, batch.schema.names)
-
-
-def _chunk(selection: Selection, batch: pa.RecordBatch) -> Chunk:
-    arrays = iter(batch.columns)
-    carried = [_carried(column, next(arrays)) for column in selection.carried]
-    loose = [next(arrays) for _ in selection.loose]
-    return chunk_from(selection, list(arrays), loose, carried)
 
 
 def _stored(array: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ from uuid import uuid4
 import duckdb
 import pyarrow as pa
 
-from pca_ops.engines.batches import chunk_from_batch, resized
+from pca_ops.engines.batches import chunk_from, resized
 from pca_ops.engines.duckdb import csv_files
 from pca_ops.engines.duckdb.dialect import DuckDBDialect
 from pca_ops.engines.factory import ConnectionFactory
@@ -31,7 +31,6 @@ CHECKPOINT_BYTES = 16 << 20  # where DuckDB's own threshold is
 LONG_TEXT_BYTES = 4096  # on average; from here on DuckDB offers ZSTD
 VECTOR_ROWS = 2048  # what DuckDB makes at a time, however long the rows are
 MEMORY_MB_PER_COLUMN = 0.6  # each thread pins a block of every column that it scans
-
 
 # DuckDB's file lock keeps other processes out. These keep out the other jobs of this one.
 _in_use: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -144,22 +143,23 @@ class DuckDB(Warehouse):
     def search_path(self) -> list[str]:
         return self.values("SELECT current_schema()")
 
+    def _ask(self, what: str, listing: str, schema: str | None, condition: str = "true") -> list[Any]:
+        place = f"database_name = current_database() AND schema_name = {self.sql.literal(schema)}"
+        return self.values(f"SELECT {what} FROM {listing} WHERE {place} AND {condition}")
+
     def tables(self, schema: str) -> list[str]:
-        where = f"WHERE database_name = current_database() AND schema_name = {self.sql.literal(schema)}"
-        return self.values(
-            f"SELECT table_name FROM duckdb_tables() {where} UNION ALL SELECT view_name FROM duckdb_views {where}"
-        )
+        listed = "SELECT database_name, schema_name, {0}_name AS name FROM duckdb_{0}s"
+        return self._ask("name", f"({listed.format('table')}() UNION ALL {listed.format('view')})", schema)
+
+    def _children(self, table: TableName) -> list[str]:
+        refers = f"lower(referenced_table) = lower({self.sql.literal(table.name)})"
+        return self._ask("table_name", "duckdb_constraints()", table.schema, refers)
 
     def describe_table(self, table: TableName) -> Relation:
-        where = (
-            f"WHERE database_name = current_database() AND schema_name = {self.sql.literal(table.schema)} "
-            f"AND table_name = {self.sql.literal(table.name)}"
-        )
-        keys = self.values(
-            f"SELECT unnest(constraint_column_names) FROM duckdb_constraints() {where} "
-            "AND constraint_type = 'PRIMARY KEY'"
-        )
-        size = self.values(f"SELECT estimated_size FROM duckdb_tables() {where}")
+        named = f"table_name = {self.sql.literal(table.name)}"
+        is_key = f"{named} AND constraint_type = 'PRIMARY KEY'"
+        keys = self._ask("unnest(constraint_column_names)", "duckdb_constraints()", table.schema, is_key)
+        size = self._ask("estimated_size", "duckdb_tables()", table.schema, named)
         columns = self._query_columns(f"FROM {self.sql.ref(table)}")
         relation = Relation(self.sql.ref(table), columns, table, keys, estimated_rows=next(iter(size), None))
         is_sheet = not keys and size[0] <= SHEET_ROWS if size else bool(self._csv_reads(relation))
@@ -173,10 +173,7 @@ class DuckDB(Warehouse):
         """In a query, or in the definition of a view."""
         texts = [relation.sql]
         if table := relation.table:
-            texts = self.values(
-                "SELECT sql FROM duckdb_views WHERE database_name = current_database() "
-                f"AND schema_name = {self.sql.literal(table.schema)} AND view_name = {self.sql.literal(table.name)}"
-            )
+            texts = self._ask("sql", "duckdb_views", table.schema, f"view_name = {self.sql.literal(table.name)}")
         return [arguments for text in texts for arguments in csv_files.arguments_of_reads(self, text)]
 
     def check_files(self, relation: Relation, time_column: Column | None) -> None:
@@ -184,13 +181,6 @@ class DuckDB(Warehouse):
             csv_files.refuse_rounding(self, arguments)
             if time_column:
                 csv_files.refuse_guessed_dates(self, arguments, time_column.name)
-
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
-        children = self.values(
-            "SELECT table_name FROM duckdb_constraints() WHERE database_name = current_database() AND schema_name = "
-            f"{self.sql.literal(table.schema)} AND lower(referenced_table) = lower({self.sql.literal(table.name)})"
-        )
-        return self._referenced_by(children) if deleting else None
 
     def _query_columns(self, sql: str) -> list[Column]:
         return [self.sql.column(row[0], row[1]) for row in self.execute(f"DESCRIBE ({sql})")]
@@ -213,7 +203,7 @@ class DuckDB(Warehouse):
         self._tune("memory_limit", f"{max(SCAN_MEMORY_MB if is_table else MEMORY_MB, self._scan_mb):.0f}MB")
         n_rows = min(selection.chunk_rows, VECTOR_ROWS) if selection.n_unbounded else selection.chunk_rows
         with relation.to_arrow_reader(n_rows) as reader:
-            yield [(partial(chunk_from_batch, selection, batch) for batch in resized(reader, selection))]
+            yield [(partial(chunk_from, selection, batch.columns) for batch in resized(reader, selection))]
         self._tune("memory_limit", f"{max(MEMORY_MB, self._scan_mb):.0f}MB")
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:

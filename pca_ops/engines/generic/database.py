@@ -1,16 +1,18 @@
 """Any other database, through its SQLAlchemy driver. Rows pass through Python objects, so it is the slow way."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
-from pca_ops.engines.dialect import Dialect
 from pca_ops.engines.generic import rows
 from pca_ops.engines.generic.dialect import PYTHON_KINDS, GenericDialect
 from pca_ops.engines.generic.driver import OverSQLAlchemy
 from pca_ops.engines.schema import Column, Kind, Relation, Selection, TableName
+from pca_ops.engines.times import in_microseconds
+from pca_ops.execution.batching import row_batches
 from pca_ops.execution.rows import Stream
 
 SAMPLE_ROWS = 1000
@@ -18,14 +20,12 @@ SAMPLE_ROWS = 1000
 
 class Generic(OverSQLAlchemy):
     sql: GenericDialect
+    dialect_class = GenericDialect
     has_locks = False
 
     def _create_engine(self, url: sa.URL) -> sa.Engine:
         own = {"creator": self.factory.connect} if self.factory.connect else {}
         return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **own)
-
-    def _dialect(self, connected: sa.Dialect) -> Dialect:
-        return GenericDialect(connected)
 
     def interrupt(self) -> None:
         for connection in filter(None, [self._reader, self._connection]):
@@ -42,11 +42,9 @@ class Generic(OverSQLAlchemy):
     def _primary_key(self, table: TableName) -> Sequence[str]:
         return self._inspect("get_pk_constraint", table.name, table.schema)["constrained_columns"]
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
-        keys = self._inspect("get_multi_foreign_keys", table.schema) if deleting else {}
-        return self._referenced_by(
-            [c for (_, c), found in keys.items() for k in found if k["referred_table"] == table.name]
-        )
+    def _children(self, table: TableName) -> list[str]:
+        keys = self._inspect("get_multi_foreign_keys", table.schema)
+        return [child for (_, child), found in keys.items() for key in found if key["referred_table"] == table.name]
 
     def describe_table(self, table: TableName) -> Relation:
         columns = [self.sql.typed(c["name"], c["type"]) for c in self._inspect("get_columns", table.name, table.schema)]
@@ -66,7 +64,17 @@ class Generic(OverSQLAlchemy):
         return columns
 
     def _stream(self, connection: sa.Connection, selection: Selection) -> Stream:
-        return rows.stream(self, connection, selection)
+        fields = map(self.sql.field, [*selection.carried, *selection.loose, *selection.plain])
+        result = rows.run(connection, self.sql.select(fields, selection), stream_results=True)
+        for batch in row_batches(result.fetchmany, selection.chunk_rows, selection.n_unbounded):
+            yield partial(rows.chunk_of_rows, selection, batch)
 
     def load(self, table: TableName, batches: Iterable[pa.RecordBatch], constants: Mapping[str, Any]) -> None:
-        rows.load(self, self._connection, table, batches, constants)
+        for batch in filter(len, map(in_microseconds, batches)):
+            names = [*batch.schema.names, *constants]
+            columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
+            target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
+            keys, cells = target.columns.keys(), zip(*(array.to_pylist() for array in batch.columns), strict=True)
+            values = [dict(zip(keys, (*row, *constants.values()), strict=True)) for row in cells]
+            with self.translating():
+                self._connection.execute(target.insert(), values)

@@ -22,6 +22,7 @@ IDLE_SECONDS = 0.5  # after which the server or a proxy may have closed a connec
 
 
 class OverSQLAlchemy(Warehouse):
+    dialect_class: type[Dialect]
     sql = Dialect()  # until the driver is known
     transactional_ddl = False  # the safe assumption
 
@@ -38,7 +39,7 @@ class OverSQLAlchemy(Warehouse):
             raise UserError(
                 f"An option of the connection to {self.label} is wrong: {self._cause(error)}. Correct it."
             ) from None
-        self.sql = self._dialect(self._engine.dialect)
+        self.sql = self.dialect_class(self._engine.dialect)
         self._connection: Any = None
         self._reader: Any = None
         self._engine_url, self._last_used = url, 0.0
@@ -47,14 +48,11 @@ class OverSQLAlchemy(Warehouse):
     def _create_engine(self, url: sa.URL) -> sa.Engine: ...
 
     @abstractmethod
-    def _dialect(self, connected: sa.Dialect) -> Dialect: ...
-
-    @abstractmethod
     def _stream(self, connection: sa.Connection, selection: Selection) -> Stream: ...
 
     def connect(self) -> None:
         self._connection, self._last_used = self._open(), monotonic()
-        self.sql = self._dialect(self._engine.dialect)  # again, as it now knows the server
+        self.sql = self.dialect_class(self._engine.dialect)  # again, as it now knows the server
 
     def _open(self) -> sa.Connection:
         if (url := self._fresh_url()) != self._engine_url:

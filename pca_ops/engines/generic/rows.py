@@ -1,11 +1,10 @@
-"""Rows in and out through any SQLAlchemy driver, as Python objects."""
+"""Rows as any DB-API driver gives them, in Python objects."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,8 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from pca_ops.engines.batches import chunk_from
-from pca_ops.engines.roles import Warehouse
-from pca_ops.engines.schema import TEMPORAL, Column, Kind, Selection, TableName
-from pca_ops.engines.times import in_microseconds
-from pca_ops.execution.batching import row_batches
+from pca_ops.engines.schema import TEMPORAL, Column, Kind, Selection
 from pca_ops.execution.chunk import Chunk
-from pca_ops.execution.rows import Stream
 from pca_ops.spec.errors import UserError
 from pca_ops.spec.text import number_from_text
 
@@ -32,32 +27,6 @@ _TYPES = {
     Kind.BINARY: (bytes, pa.binary()),
 }
 _NUMBERS = {float, int, bool, Decimal, type(None)}
-
-
-def stream(db: Warehouse, connection: sa.Connection, selection: Selection) -> Stream:
-    sql = db.sql.select(map(db.sql.field, [*selection.carried, *selection.loose, *selection.plain]), selection)
-    result = run(connection, sql, stream_results=True)
-    for rows in row_batches(result.fetchmany, selection.chunk_rows, selection.n_unbounded):
-        yield partial(_chunk, selection, rows)
-
-
-def load(
-    db: Warehouse,
-    connection: sa.Connection,
-    table: TableName,
-    batches: Iterable[pa.RecordBatch],
-    constants: Mapping[str, Any],
-) -> None:
-    for batch in map(in_microseconds, batches):
-        names = [*batch.schema.names, *constants]
-        columns = (sa.Column(name, sa.types.NullType(), key=f"c{i}", quote=True) for i, name in enumerate(names))
-        target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True, quote_schema=True)
-        cells = zip(*(array.to_pylist() for array in batch.columns), strict=True)
-        keys = target.columns.keys()
-        rows = [dict(zip(keys, (*row, *constants.values()), strict=True)) for row in cells]
-        if rows:
-            with db.translating():
-                connection.execute(target.insert(), rows)
 
 
 def run(connection: sa.Connection, sql: str, **options: Any) -> Any:
@@ -100,12 +69,9 @@ def _text(value: Any) -> str:
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
-def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
-    cells = iter(zip(*rows, strict=True))
-    carried = [to_arrow(column, next(cells)) for column in selection.carried]
-    loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    plain = [_doubles(column, next(cells)) for column in selection.plain]
-    return chunk_from(selection, plain, loose, carried)
+def chunk_of_rows(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
+    cells = list(zip(*rows, strict=True))
+    return chunk_from(selection, cells, to_arrow, to_arrow, lambda rest: list(map(_doubles, selection.plain, rest)))
 
 
 def _doubles(column: Column, values: Sequence[Any]) -> NDArray:

@@ -14,7 +14,6 @@ import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from pca_ops.engines.dialect import Dialect
 from pca_ops.engines.generic.driver import OverSQLAlchemy
 from pca_ops.engines.mariadb import reloads, rows
 from pca_ops.engines.mariadb.dialect import MariaDBDialect
@@ -54,13 +53,12 @@ _FIELD_TYPES = {
 
 
 class MariaDB(OverSQLAlchemy):
+    dialect_class = MariaDBDialect
+
     def _create_engine(self, url: sa.URL) -> sa.Engine:
         url = url.set(drivername="mysql+pymysql").update_query_dict({"charset": "utf8mb4"})
         # At the default level, a job that waited for the lock would not see its holder's commit.
         return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
-
-    def _dialect(self, connected: sa.Dialect) -> Dialect:
-        return MariaDBDialect(connected)
 
     def _open(self) -> sa.Connection:
         try:
@@ -183,15 +181,17 @@ class MariaDB(OverSQLAlchemy):
             with suppress(sa.exc.SQLAlchemyError):  # the error that broke the connection is the one to report
                 self._execute("SET lock_wait_timeout = 300")
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+    def hazard(self, table: TableName, updated: Sequence[str] | None) -> str | None:
         ((engine,),) = self._about("engine", "tables", table)
         if engine != "InnoDB":
             return f"its {engine} engine can't roll back. Convert it with ALTER TABLE … ENGINE = InnoDB."
-        children = self.values(
+        return super().hazard(table, updated)
+
+    def _children(self, table: TableName) -> list[str]:
+        return self.values(
             "SELECT table_name FROM information_schema.referential_constraints WHERE unique_constraint_schema = "
             f"{self.sql.literal(table.schema)} AND referenced_table_name = {self.sql.literal(table.name)}"
         )
-        return self._referenced_by(children) if deleting else None
 
     def _whole_source(self, selection: Selection) -> Stream:
         reloads.wait(self, self._reader, selection.relation)

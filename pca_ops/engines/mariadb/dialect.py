@@ -34,6 +34,9 @@ class MariaDBExpressions(Expressions):
         number = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
         return f"CASE WHEN {field} REGEXP '{number}' THEN {self._cast(field)} END"
 
+    def epoch_seconds(self, time: sa.ColumnElement) -> sa.ColumnElement:
+        return sa.func.timestampdiff(sa.literal_column("SECOND"), "1970-01-01", time, type_=sa.Float)
+
     def text(self, column: Column) -> str:
         return f"CAST(CONVERT({self.sql.field(column)} USING utf8mb4) AS BINARY)"
 

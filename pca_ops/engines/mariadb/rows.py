@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
 from pca_ops.engines.batches import chunk_from
 from pca_ops.engines.generic.rows import to_arrow
@@ -63,16 +64,13 @@ class _Stream(pymysql.cursors.SSCursor):
 
 
 def _chunk(selection: Selection, rows: Sequence[Sequence[Any]]) -> Chunk:
-    cells = iter(zip(*rows, strict=True))
-    carried = [to_arrow(column, next(cells)) for column in selection.carried]
-    loose = [to_arrow(column, next(cells)) for column in selection.loose]
-    plain = np.empty((0, len(rows)))
-    if selection.plain:
-        lines = next(cells)
-        doubles = np.ndarray((len(selection.plain), len(rows)), "<f8", b"".join(lines), _WKB_HEADER, (8, len(lines[0])))
-        plain = doubles.copy()
-        plain[plain == _NULL_MARK] = np.nan
-    return chunk_from(selection, plain, loose, carried)
+    def coordinates(cells: Sequence[Sequence[bytes]]) -> NDArray:
+        shape, strides = (len(selection.plain), len(rows)), (8, len(cells[0][0]))
+        doubles = np.ndarray(shape, "<f8", b"".join(cells[0]), _WKB_HEADER, strides).copy()
+        doubles[doubles == _NULL_MARK] = np.nan
+        return doubles
+
+    return chunk_from(selection, list(zip(*rows, strict=True)), to_arrow, to_arrow, coordinates)
 
 
 def _literals(array: pa.Array) -> pa.Array:

@@ -152,14 +152,16 @@ class PostgreSQL(Warehouse):
     def indexes(self, table: TableName) -> list[Sequence[str]]:
         return [columns for _, columns in self._ask(catalog.INDEXES, table)]
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+    def _children(self, table: TableName) -> list[str]:
+        return [name for (name,) in self._ask(catalog.DEPENDENTS, table)]
+
+    def hazard(self, table: TableName, updated: Sequence[str] | None) -> str | None:
         if self._ask("SELECT row_security_active({table})", table)[0][0]:
             return "row-level security may hide some of its rows from this role. Write as the table's owner."
-        return self._referenced_by([name for (name,) in self._ask(catalog.DEPENDENTS, table)]) if deleting else None
-
-    def update_hazard(self, table: TableName, columns: Sequence[str]) -> str | None:
+        if updated is None:
+            return super().hazard(table, updated)
         for child, column in self._ask(catalog.REFERENCES_TO_PARTITIONS, table):
-            if column is None or column in columns:
+            if column is None or column in updated:
                 return (
                     f"{child!r} refers to one of its partitions, and a merge that moved a row to another would delete "
                     "it there. Make the foreign key refer to the partitioned table, or partition it by key_columns."

@@ -7,7 +7,6 @@ from typing import Any
 
 import adbc_driver_manager as adbc  # its dbapi module would import pandas
 import adbc_driver_postgresql
-import numpy as np
 import pyarrow as pa
 
 from pca_ops.engines.batches import chunk_from, resized
@@ -86,9 +85,10 @@ def _carried(field: str, column: Column) -> str:
 
 def chunk_of_batch(selection: Selection, batch: pa.RecordBatch) -> Chunk:
     """From the columns that `expressions` selects."""
-    arrays = iter(batch.columns)
-    carried = [wire.unpack_times(next(arrays), c) if c.kind in TEMPORAL else next(arrays) for c in selection.carried]
-    loose = [wire.unpack_lists(next(arrays), c) if c.kind is Kind.ARRAY else next(arrays) for c in selection.loose]
-    width = len(selection.plain)
-    plain = wire.unpack(next(arrays), width) if width else np.empty((0, batch.num_rows))
-    return chunk_from(selection, plain, loose, carried)
+    return chunk_from(
+        selection,
+        batch.columns,
+        lambda column, cells: wire.unpack_times(cells, column) if column.kind in TEMPORAL else cells,
+        lambda column, cells: wire.unpack_lists(cells, column) if column.kind is Kind.ARRAY else cells,
+        lambda cells: wire.unpack(cells[0], len(selection.plain)),
+    )

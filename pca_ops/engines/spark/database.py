@@ -124,7 +124,7 @@ class Spark(Source, Switching):
     def _columns(self, frame: Any) -> list[Column]:
         return [self.sql.column(field.name, field.dataType.simpleString()) for field in frame.schema]
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
+    def hazard(self, table: TableName, updated: Sequence[str] | None) -> str | None:
         if view.parts_of(self, table) is None:
             return "it is no longer the view that pca-ops made. Drop it, or choose another destination_table."
         return None

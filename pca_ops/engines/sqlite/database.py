@@ -164,12 +164,11 @@ class SQLite(Warehouse):
         names = self.values(f"SELECT name FROM pragma_index_list({self.sql.literal(table.name)}) WHERE NOT partial")
         return [self.values(f"SELECT name FROM pragma_index_info({self.sql.literal(name)})") for name in names]
 
-    def hazard(self, table: TableName, *, deleting: bool) -> str | None:
-        children = self.values(
+    def _children(self, table: TableName) -> list[str]:
+        return self.values(
             "SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k "
             f"WHERE m.type = 'table' AND k.\"table\" = {self.sql.literal(table.name)} COLLATE NOCASE"
         )
-        return self._referenced_by(children) if deleting else None
 
     def view_definition(self, view: TableName) -> str | None:
         found = self.values(

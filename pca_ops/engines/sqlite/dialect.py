@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from typing import ClassVar
 
+import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect as Base
 
 from pca_ops.engines.dialect import Dialect, days_after
@@ -29,6 +30,9 @@ class SQLiteExpressions(Expressions):
         # The comparison converts text only if all of it is a number. A bare CAST makes 0 of the rest.
         field = self.sql.field(column)
         return f"CASE WHEN CAST({field} AS NUMERIC) = {field} THEN CAST({field} AS REAL) END"
+
+    def epoch_seconds(self, time: sa.ColumnElement) -> sa.ColumnElement:
+        return sa.type_coerce(sa.cast(sa.func.strftime("%s", time), sa.Integer), sa.Float)
 
     def text(self, column: Column) -> str:
         return f"{super().text(column)} COLLATE BINARY"
