@@ -27,7 +27,9 @@ def _tokenizer(dialect: str, backslash_escapes: bool) -> Callable[[], Any]:
     known = Dialect.get(_DIALECTS.get(dialect, dialect)) if dialect else None
     chosen = (known or Dialect["mysql" if backslash_escapes else "postgres"])()
     # Left alone, it would take all that follows a word such as SHOW for one string.
-    tokenizer = type("Tokenizer", (chosen.tokenizer_class,), {"COMMANDS": set()})
+    base = chosen.tokenizer_class
+    escapes = base.BYTE_STRING_ESCAPES  # which older releases don't hand down to a subclass
+    tokenizer = type("Tokenizer", (base,), {"COMMANDS": set(), "BYTE_STRING_ESCAPES": escapes})
     return lambda: tokenizer(dialect=chosen)
 
 
