@@ -51,7 +51,11 @@ def check_header(db: Source, relation: Relation) -> None:
     ]
     sample = db.execute(db.sql.select(cells, Selection(relation=relation, limit=SAMPLE_ROWS)))
     rows = [["" if cell is None else str(cell).strip() for cell in row] for row in sample]
-    numeric = [j for j, texts in enumerate(zip(*rows, strict=True)) if _mostly_numbers(texts)]
+    numeric = [
+        j
+        for j, texts in enumerate(zip(*rows, strict=True))
+        if (any(texts) if columns[j].kind in NUMERIC else _mostly_numbers(texts))
+    ]
     _refuse_words(names, rows, numeric)
     _refuse_misplaced_numbers([names[j] for j in numeric], [[row[j] for j in numeric] for row in rows])
 
@@ -64,9 +68,11 @@ def _refuse_words(names: Sequence[str], rows: Sequence[Sequence[str]], numeric: 
     """A row with words, and no number, in the columns of numbers."""
     unnamed = any(map(_UNNAMED.fullmatch, names))
     for place, row in enumerate(rows, 1):
+        if any(is_number(row[j]) for j in numeric):
+            continue
         words = [row[j] for j in numeric if not is_blank(row[j])]
         is_header = len(set(words)) >= (1 if unnamed else 2) or (words and place == 1 and len(numeric) > 1)
-        if is_header and not any(is_number(word) or _CODE_OR_INFINITY.fullmatch(word) for word in words):
+        if is_header and not any(map(_CODE_OR_INFINITY.fullmatch, words)):
             cause = (
                 "the header again, as when files are joined. Remove it, or give read_csv the list of files."
                 if set(words) <= {name.strip() for name in names}
@@ -82,17 +88,18 @@ def _refuse_misplaced_numbers(names: Sequence[str], rows: Sequence[Sequence[str]
     """Years that head the columns in the first row, or a first row that was taken for the names."""
     if len(names) < 2 or len(rows) < 5:
         return
-    are_years = [sum(bool(re.fullmatch(r"(19|20)\d\d(\.0)?", text)) for text in row) for row in rows]
-    if are_years[0] >= max(2, len(names) - 1) and len(set(rows[0])) > 1 and 2 * max(are_years[1:]) < are_years[0]:
+    n_years = (sum(bool(re.fullmatch(r"(19|20)\d\d(\.0)?", text)) for text in row) for row in rows)
+    if (in_first := next(n_years)) >= max(2, len(names) - 1) and len(set(rows[0])) > 1 and 2 * max(n_years) < in_first:
         years = [text.removesuffix(".0") for text in rows[0] if text]
         raise UserError(
             f"Row 1 of the source holds the years {listing(years, 3)}, unlike every other row. It looks like the "
             f"real header under a title row, or the second row of a two-row header. {_SKIP}"
         )
-    heads, values = _floats([re.sub(r"_\d+$", "", name) for name in names]), np.array([_floats(row) for row in rows])
+    heads = _floats([re.sub(r"_\d+$", "", name) for name in names])
     steps = np.diff(heads)  # names such as wavelengths or years are in order
     if np.isnan(heads).any() or (steps > 0).all() or (steps < 0).all():
         return
+    values = np.array([_floats(row) for row in rows])
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if ((2 * low - high <= heads) & (heads <= 2 * high - low)).all():
         raise UserError(

@@ -54,6 +54,8 @@ class Tally:
 
     def merge(self, other: "Tally") -> "Tally":
         for name, value in vars(other).items():
+            if not value:
+                continue
             if isinstance(value, Counter):
                 getattr(self, name).update(value)
             elif isinstance(value, list):
