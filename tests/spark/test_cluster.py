@@ -13,6 +13,7 @@ import pca_ops
 from pca_ops import engines
 from pca_ops.engines.spark.rows import MERGERS
 from pca_ops.execution import executor
+from pca_ops.fitting.passes import SAMPLE_ROWS
 from pca_ops.spec.errors import ArgumentError, Cancelled, TransientError, UserError
 from tests.support import oracle, spark
 from tests.support.servers import free_port, wait_until
@@ -44,9 +45,12 @@ def test_few_results_reach_the_worker_however_many_partitions(cluster, monkeypat
         return results(received)
 
     monkeypatch.setattr(executor, "results", counted)
-    result = cluster.run("fit", sql="SELECT sin(id) AS a, cos(id) AS b FROM range(0, 100000, 1, 12)")
-    assert result.rows_read == 100_000
-    assert len(received) <= MERGERS and sum(len(piece.bytes) for piece in received) < 20_000
+    result = cluster.run("fit", sql="SELECT sin(id) AS a, cos(id) AS b FROM range(0, 400000, 1, 12)")
+    assert result.rows_read == 400_000
+    most_of_a_sample = 1.5 * SAMPLE_ROWS * 32  # bytes of a row: its hash, its place and two numbers
+    assert (
+        len(received) <= MERGERS and sum(len(piece.bytes) for piece in received) < MERGERS * most_of_a_sample + 20_000
+    )
 
 
 def test_an_answer_from_the_cluster_can_call_nothing():
