@@ -45,7 +45,8 @@ def new_airflow(migrated):
 
 @pytest.fixture(scope="package")
 def dag_test(new_airflow, tmp_path_factory):
-    runner = DagTest(new_airflow(tmp_path_factory.mktemp("dag_test")))
+    settings = {"AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY": "0"}  # or a broken example would take minutes to fail
+    runner = DagTest(new_airflow(tmp_path_factory.mktemp("dag_test"), env=settings))
     with runner.process:
         yield runner
 
