@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
@@ -24,12 +25,24 @@ _MYSQL_HOOK_ONLY = {"client", "cursor", "charset", "iam", "aws_conn_id", "local_
 _ASKING = threading.Lock()
 
 
+@dataclass(frozen=True)
+class _SignIn:
+    """Connects as a provider's hook does. All are equal, so that the URL alone says which database is meant."""
+
+    hook: Any = field(compare=False, repr=False)
+
+    def __call__(self) -> Any:
+        with _ASKING:
+            return self.hook.get_conn()
+
+
 class PCAHook(BaseHook):
     """Gives the Python API an Airflow connection: `pca_ops.load_model(url=PCAHook("wh").get_url(), ...)`."""
 
     def __init__(self, conn_id: str, hook_params: Mapping[str, Any] | None = None, *, writes: bool = False) -> None:
         super().__init__()
         self.conn_id, self.hook_params, self.writes = conn_id, dict(hook_params or {}), writes
+        self._sign_in: _SignIn | None = None
 
     def get_url(self, *, renewing: bool = False) -> sa.URL | ConnectionFactory | str | Callable[[], Any]:
         """A SQLAlchemy URL; for Spark an sc:// string; for an ADBC driver a function that connects.
@@ -37,6 +50,9 @@ class PCAHook(BaseHook):
         With `renewing`, and always for an IAM token, each new connection of a job asks for the password again.
         """
         url = self._current_url()
+        # A hook knows ways of signing in that its URL loses, such as a key pair. Our own engines use their own drivers.
+        if renewing and self._sign_in and url.get_backend_name() not in {*engines.ENGINES, "postgres", "mariadb"}:
+            return ConnectionFactory(url, connect=self._sign_in)
         if isinstance(url, sa.URL) and url.password and (renewing or self._connection.extra_dejson.get("iam")):
             return ConnectionFactory(url, partial(self._renewed, url))
         return url
@@ -197,6 +213,7 @@ class PCAHook(BaseHook):
                 f"Connection {self.conn_id!r} has type {self._connection.conn_type!r}, which isn't a SQL database. "
                 "Use duckdb, sqlite, postgres, mysql, adbc, spark_connect or another type with a DbApiHook."
             )
+        self._sign_in = _SignIn(hook)
         try:
             return self._parsed(hook.sqlalchemy_url)
         except NotImplementedError:

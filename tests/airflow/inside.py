@@ -135,6 +135,29 @@ def url_through_hook(conn_id, url, has_sqlalchemy_url):
         return url_of(conn_id)
 
 
+def fit_through_hook(conn_id, real_url, destination_url):
+    """As if a provider's URL had lost its way of signing in. Also says whether two readings give one database."""
+    import psycopg
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+    from airflow.sdk import Connection
+    from sqlalchemy.dialects import registry
+
+    import pca_ops
+    from pca_airflow import hook
+
+    class OtherHook(DbApiHook):
+        conn_name_attr = "other_conn_id"
+        sqlalchemy_url = real_url.replace("postgresql://postgres", "other://nobody")
+
+        def get_conn(self):
+            return psycopg.connect(real_url)
+
+    registry.register("other", "sqlalchemy.dialects.postgresql.psycopg", "PGDialect_psycopg")
+    with mock.patch.object(Connection, "get_hook", lambda *_, **__: OtherHook(conn_id)):
+        url, again = hook.urls(conn_id, conn_id).values()
+    return pca_ops.fit(url=url, destination_url=destination_url, source_table="source", model_name="m"), url == again
+
+
 def redacted(text):
     from airflow.providers.common.compat.sdk import redact
 

@@ -136,6 +136,12 @@ def test_any_other_sql_hook_gives_its_own_url(dag_test, has_sqlalchemy_url):
     assert dag_test.call(inside.url_through_hook, conn_id, url, has_sqlalchemy_url) == sa.make_url(url)
 
 
+def test_any_other_sql_hook_signs_in_for_the_job(dag_test, pg, duck):
+    pg.put("source", oracle.table())
+    result, is_one_database = dag_test.call(inside.fit_through_hook, dag_test.add({"conn_type": "x"}), pg.url, duck.url)
+    assert (result.rows_fitted, is_one_database) == (200, True)
+
+
 @pytest.mark.parametrize(
     ("connection", "message"),
     [
