@@ -59,6 +59,7 @@ def scheduler(new_airflow, tmp_path_factory):
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
         "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",  # tests add DAG files
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",  # and rewrite them
         "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
         "AIRFLOW__OPENLINEAGE__SELECTIVE_ENABLE": "true",  # an event costs more than its task
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(
