@@ -40,7 +40,7 @@ def identifiers(layout: Layout, sample: Floats, extremes: Extremes, n_rows: int,
     found = []
     for name in (name for name, length in layout.numbers.items() if length is None and name not in settled):
         j = layout.number_index[name]
-        if (sample[j, :64] % 1 > 0).any():
+        if (np.floor(sample[j, :64]) < sample[j, :64]).any():
             continue
         values = np.sort(sample[j][np.isfinite(sample[j])])
         if not len(values) or (values % 1).any():
