@@ -39,3 +39,16 @@ def test_the_servers_own_defaults_change_nothing(maria):
     maria.run("fit_transform", **job, keep_columns="note")
     maria.run("transform", **job, keep_columns="note")
     assert maria.query("SELECT note, count(*) FROM scores GROUP BY note") == [("a\\'b", 20)]
+
+
+def test_a_table_that_another_job_is_altering_is_asked_for_again(maria, monkeypatch):
+    from pca_ops.engines.mariadb.database import MariaDB
+
+    maria.put("source", oracle.table())
+    execute, refusals = MariaDB._execute, ["SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1684"] * 2
+
+    def at_first_refused(db, sql):
+        return execute(db, refusals.pop() if refusals and sql.startswith("SHOW FULL COLUMNS") else sql)
+
+    monkeypatch.setattr(MariaDB, "_execute", at_first_refused)
+    assert maria.run("fit").rows_read == 200 and not refusals

@@ -25,7 +25,7 @@ from pca_ops.spec.errors import UserError, listing
 SECONDS_WITHOUT_WAITING = 10  # at first it doesn't wait at all, where the server allows that
 SECONDS_BETWEEN_WAITS = 3
 
-_ACCESS_DENIED, _LOCK_WAIT_TIMEOUT = 1045, 1205
+_ACCESS_DENIED, _LOCK_WAIT_TIMEOUT, _BEING_ALTERED = 1045, 1205, 1684
 # Strict, so that nothing is cut short or rounded; and with backslash escapes, which we write.
 _SESSION = f"""
 SET time_zone = '+00:00', sql_select_limit = {2**64 - 1}, lock_wait_timeout = 300, innodb_lock_wait_timeout = 300,
@@ -107,6 +107,17 @@ class MariaDB(OverSQLAlchemy):
         where = f"table_schema = {self.sql.literal(table.schema)} AND table_name = {self.sql.literal(table.name)}"
         return self.execute(f"SELECT {what} FROM information_schema.{view} WHERE {where} {more}")
 
+    def _unless(self, code: int, sql: str) -> Sequence[Sequence[Any]] | None:
+        """The statement's rows, or None if it fails with this error."""
+        self.run.check()
+        with self.translating():
+            try:
+                return self._execute(sql)
+            except sa.exc.DBAPIError as error:
+                if error.orig and error.orig.args[0] == code:
+                    return None
+                raise
+
     def tables(self, schema: str) -> list[str]:
         return self.values(f"SHOW TABLES FROM {self.sql.quote(schema)}")
 
@@ -114,8 +125,9 @@ class MariaDB(OverSQLAlchemy):
         return table.schema in self.schemas() and super().exists(table)  # to list a dropped schema is an error
 
     def describe_table(self, table: TableName) -> Relation:
-        # SHOW waits for another job's DDL, where information_schema would find no columns.
-        described = self.execute(f"SHOW FULL COLUMNS FROM {self.sql.ref(table)}")
+        # During another job's DDL, information_schema would find no columns. SHOW waits, or fails if we hold a lock.
+        show = f"SHOW FULL COLUMNS FROM {self.sql.ref(table)}"
+        described = self.wait_for(lambda: self._unless(_BEING_ALTERED, show), str(table))
         columns = [
             self.sql.column(name, f"{native} COLLATE {order}" if order else native)
             for name, native, order, _, _, _, extra, *_ in described
@@ -165,18 +177,13 @@ class MariaDB(OverSQLAlchemy):
         def attempt() -> bool | None:
             seconds = int(self.sql.name == "MySQL" or monotonic() - started > SECONDS_WITHOUT_WAITING)
             self.execute(f"SET lock_wait_timeout = {seconds}")
-            try:
-                self._execute(sql)
-            except sa.exc.OperationalError as error:
-                if not error.orig or error.orig.args[0] != _LOCK_WAIT_TIMEOUT:
-                    raise
+            if self._unless(_LOCK_WAIT_TIMEOUT, sql) is None:
                 self.run.sleep(seconds * SECONDS_BETWEEN_WAITS)
                 return None
             return True
 
         try:
-            with self.translating():
-                self.wait_for(attempt, str(table))
+            self.wait_for(attempt, str(table))
         finally:
             with suppress(sa.exc.SQLAlchemyError):  # the error that broke the connection is the one to report
                 self._execute("SET lock_wait_timeout = 300")
