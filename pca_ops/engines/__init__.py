@@ -59,7 +59,7 @@ def parse_url(typed: Any, argument: str) -> Any:
         url = sa.make_url(typed)
     except (sa.exc.ArgumentError, ValueError):
         url = None
-    # Never quote it: with a stray @ or /, part of the password passes for the host or the database.
+    # Never quote the URL: with a stray @ or /, part of the password passes for the host or the database.
     if url is None or "@" in (url.host or "") or re.search(r"://[^/]*:[^@]*@[^=]*@", str(typed)):
         raise ArgumentError(
             f"{argument} is not a database URL. Write it like duckdb:///wh.duckdb, sqlite:////abs/wh.db or "
@@ -75,7 +75,7 @@ def parse_url(typed: Any, argument: str) -> Any:
 
 
 def _spark_url(typed: str, argument: str) -> sa.URL:
-    """Its options go where a password does, and so are never shown."""
+    """The options are kept as the URL's password, so that they are never shown."""
     found = _SPARK.fullmatch(typed)
     if not found or int(found["port"] or 0) > 65535:
         raise ArgumentError(
@@ -121,13 +121,14 @@ def provides(address: Address, role: type) -> bool:
 
 @contextmanager
 def connect(address: Address, run: Run, *, writable: bool, role: type = Warehouse) -> Iterator[Any]:
+    """A `writable` database must have the `role`."""
     if callable(address):
         factory = ConnectionFactory(sa.URL.create("adbc", database="the connection"), connect=address)
     else:
         factory = address if isinstance(address, ConnectionFactory) else ConnectionFactory(address)
     with _engine(address) as engine:
         db = engine(factory, run, writable=writable)
-    if not issubclass(engine, role):
+    if writable and not issubclass(engine, role):
         raise UserError(f"{db.sql.name} has no transactions that we can rely on. Use another database for this.")
     with closing(db), run.interruptible(db.interrupt):
         with db.translating():

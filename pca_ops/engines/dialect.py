@@ -41,7 +41,7 @@ class Dialect:
         self.compiler = compiler = copy.copy(connected or self.base())
         compiler.paramstyle, compiler.positional = "named", False  # or each % would be doubled
         compiler.identifier_preparer = compiler.preparer(compiler)
-        # SQLAlchemy 2.0 assumes that PostgreSQL has them, and would double each backslash in a value.
+        # SQLAlchemy 2.0 assumes that PostgreSQL has such escapes, and would double each backslash in a value.
         compiler._backslash_escapes = self.backslash_escapes  # type: ignore[attr-defined]
         self.expressions = self.expression_class(self)
 
@@ -138,7 +138,7 @@ class Dialect:
         return f"{self.quote(column.name)} {column.native}"
 
     def key_definition(self, key: Sequence[str]) -> str | None:
-        """Keys are there for replication, so a database that is one file does without."""
+        """Our tables have keys only for replication's sake, so a dialect with no `row_id_type` makes none."""
         if not (key and self.row_id_type):
             return None
         if ROW_ID in key:

@@ -53,7 +53,7 @@ def check_destination(registry: Registry, target: Target) -> Existing | None:
 
 
 def _computed_in_format_1(registry: Registry, target: Target, relation: Relation) -> list[str]:
-    """Its claims don't list these columns, but their names follow from the versions that were written."""
+    """The columns that jobs computed. Format 1 didn't record them, but they follow from the versions written."""
     if target.content != FEATURES:
         return [name for name in relation.by_name if re.fullmatch(r"(pc|top_feature)_\d+", name)]
     model = {"model_name": target.model_name}
@@ -169,7 +169,7 @@ def check_replaced_rows(registry: Registry, target: Target, n_rows: int) -> None
 
 
 def check_written(target: Target, n_rows: int, run_id: str, table: sa.TableClause, *where: sa.ColumnElement) -> None:
-    """The rows `where` must be exactly the job's. A trigger or a rule can drop a change and report no error."""
+    """The rows that match `where` must be exactly the job's. A trigger can drop a change and report no error."""
     is_new = sa.case((table.c[RUN_ID.name] == run_id, 1))
     ((found, new),) = target.db.execute(sa.select(sa.func.count(), sa.func.count(is_new)).where(*where))
     if not found == new == n_rows:

@@ -14,7 +14,7 @@ from pca_ops.spec.errors import TransientError
 from pca_ops.spec.result import Result
 from pca_ops.spec.run import Run
 
-PUBLISHING, UNFINISHED = "publishing", "unfinished"  # its `job`, while it has the turn and once it has lost it
+PUBLISHING, UNFINISHED = "publishing", "unfinished"  # in pca_runs.job: while it has the turn, and once it has lost it
 GRACE_SECONDS = 5.0  # to take the locks again, after which the job counts as dead
 
 

@@ -13,6 +13,8 @@ from pca_ops.spec.run import Run
 
 
 class Job(Protocol):
+    """What publishing needs of a job's session."""
+
     registry: Registry
     run: Run
     run_id: str
@@ -31,7 +33,7 @@ class Version(Protocol):
 class Publication(ABC):
     """A strategy says how the rows are staged and applied."""
 
-    can_undo = False  # all that `apply` does, so that a guard may wait to see the outcome
+    can_undo = False  # whether a rollback undoes all of `apply`; if so, a guard may wait to see the outcome
 
     def __init__(self, job: Job, target: Target, output: Output, version: int, new: Version | None) -> None:
         self.job, self.target, self.output, self.version, self.new = job, target, output, version, new

@@ -35,7 +35,7 @@ class SparkExpressions(Expressions):
 class SparkDialect(Dialect):
     name = "Spark"
     sqlglot_name = "spark"
-    base = staticmethod(partial(MySQLDialect, supports_native_boolean=True))  # for its backticks
+    base = staticmethod(partial(MySQLDialect, supports_native_boolean=True))  # as it quotes with backticks
     expression_class = SparkExpressions
     backslash_escapes = True
     max_columns = 10_100

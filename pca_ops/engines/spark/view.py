@@ -32,9 +32,9 @@ class Part:
     table: str
     n_rows: int
     columns: Sequence[str]
-    span: Window | None  # that its rows lie in
-    holes: Sequence[Window] = ()  # that later runs replaced
-    time_column: str | None = None  # of the holes
+    span: Window | None  # in which all its rows lie, if known
+    holes: Sequence[Window] = ()  # the windows that later runs replaced, whose rows the view hides
+    time_column: str | None = None  # that the holes are windows of
 
     def without(self, window: Window, time_column: str) -> "Part | None":
         """What is left once the window is replaced."""
@@ -80,7 +80,7 @@ class Draft:
         self._sweep()
 
     def _sweep(self) -> None:
-        """Drop what earlier jobs superseded or abandoned. Their own switch spared it, for queries under way."""
+        """Drop what earlier jobs superseded or abandoned. A job leaves that for the next, as queries may be on it."""
         db, used = self._db, {part.table for part in self._parts}
         ours = re.compile(rf"{re.escape(self._view.name)}__pca_[0-9a-f]{{16}}_\d")
         for name in db.tables(str(self._view.schema)):
