@@ -45,6 +45,7 @@ class MariaDBDialect(Dialect):
     sqlglot_name = "mysql"
     expression_class = MariaDBExpressions
     backslash_escapes = True  # as the session is set up
+    max_columns = 950  # a row of doubles must fit half a 16 kB page
     max_name_bytes = 64
     row_id_type = "bigint NOT NULL AUTO_INCREMENT INVISIBLE"
     types: ClassVar = {
