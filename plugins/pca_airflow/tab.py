@@ -109,7 +109,10 @@ def _why_nothing(task: instances.Instance | None) -> str:
     return {
         "failed": "This task failed before it stored a result. Its Logs tab has the cause.",
         "up_for_retry": "This task failed, and Airflow will try it again. Its Logs tab has the cause.",
-    }.get((task and task.state) or "", "This task has no result yet. Its report appears here once it has run.")
+    }.get(
+        (task and task.state) or "",
+        "This task has no result yet. A PCA task's report appears here once it has run; other tasks have none.",
+    )
 
 
 @contextmanager

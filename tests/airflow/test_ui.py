@@ -20,6 +20,7 @@ import pytest
 from playwright.sync_api import expect
 
 from demo import CHECKOUT, warehouse
+from demo.local_airflow import RELEASE
 from tests.airflow.runners import connection_to
 from tests.report.reading import Page, chromium
 from tests.support.servers import free_port, wait_until
@@ -60,7 +61,8 @@ with DAG("mapped", schedule=None, is_paused_upon_creation=False):
     def again():
         Ours(task_id="fit", conn_id="stored", source_table="synthetic_roasts", model_name="pass_{{ ti.region_index }}")
 
-    again.loop(max_iterations=2)
+    if hasattr(again, "loop"):  # since Airflow 3.4
+        again.loop(max_iterations=2)
 """
 
 
@@ -171,7 +173,10 @@ def submit_form(ui, tab, expected="success", **fields):
     tab.goto(ui.address)
     tab.get_by_test_id("trigger-dag-button").click()
     for name, value in fields.items():
-        tab.fill(f"[name=element_{name}]", value)
+        field = tab.locator(f"[name=element_{name}]")
+        if name == "n_components" and not field.is_visible():  # some releases start with its section folded
+            tab.get_by_role("button", name="Model").click()
+        field.fill(value)
         tab.keyboard.press("Tab")
     tab.get_by_test_id("trigger-dag-submit").click()
     tab.wait_for_url("**/runs/**")
@@ -187,7 +192,7 @@ def test_from_the_trigger_form_to_the_charts(ui, tab, pg):
     assert pg.value("SELECT count(top_feature_1) FROM on_demand_synthetic_roasts") > 0
     tab.get_by_role("link", name="PCA report").click()
     frame = tab.frame_locator("iframe")
-    assert frame.locator(".lead").inner_text().startswith("4 components keep")
+    assert frame.locator(".lead").last.inner_text().startswith("4 components keep")
     assert frame.locator("#scree .bar.c0").count() == 4
     assert frame.locator("#circle .arrow").count() == frame.locator("#loadings tbody tr").count() == 10
     assert frame.locator("#scores .dot").count() == frame.locator("#limits .dot").count() > 2000
@@ -203,13 +208,15 @@ def test_a_mistake_in_the_form_shows_as_its_message_and_fix(ui, tab):
     submit_form(ui, tab, "failed", source_table="synthetic_toasts")
     fix = tab.get_by_text("'synthetic_roasts'?").first
     expect(fix).to_be_in_viewport(ratio=1, timeout=90_000)
-    expect(tab.get_by_text("task_runner.py").last).not_to_be_visible()
+    if RELEASE >= (3, 4):  # older ones fold only a group that has an end
+        expect(tab.get_by_text("task_runner.py").last).not_to_be_visible()
     tab.get_by_role("link", name="PCA report").click()
     shown = tab.frame_locator("iframe").locator("main").inner_text()
     assert shown.startswith("This task failed. source_table: there is no table or view 'synthetic_toasts'")
     assert shown.endswith("Did you mean 'synthetic_roasts'?")
 
 
+@pytest.mark.since_airflow(3, 4)
 def test_each_iteration_of_a_loop_has_its_own_report_and_a_subclass_has_the_tab(ui, mapped, tab):
     found = ui.api("GET", "dags/mapped/dagRuns/run/taskInstances?task_id=again.fit")["task_instances"]
     assert len(found) == 2
@@ -245,7 +252,10 @@ def test_a_run_keeps_its_report_once_airflow_drops_its_rendered_fields(ui):
         ui.wait_for("pca_on_demand", run_id)
     with closing(sqlite3.connect(ui.state / "airflow-ui" / "airflow.db", timeout=60)) as metadata, metadata:
         older = "SELECT id FROM task_instance WHERE run_id = 'older'"
-        assert metadata.execute(f"DELETE FROM rtif_v2 WHERE task_instance_id IN ({older})").rowcount == 1
+        fields = f"rtif_v2 WHERE task_instance_id IN ({older})"
+        if RELEASE < (3, 4):
+            fields = "rendered_task_instance_fields WHERE run_id = 'older'"
+        assert metadata.execute(f"DELETE FROM {fields}").rowcount == 1
     page = ui.report_once_free("pca_on_demand", run_id="older", task_id="fit_and_score", map_index=-1)
     assert "<h1>on_demand.older</h1>" in page.text
 
@@ -268,6 +278,7 @@ def test_a_mapped_task_has_its_own_report_and_a_group_chosen_by_keyboard_survive
     assert "<h1>first</h1>" in ui.report_once_free(map_index=0).text
 
 
+@pytest.mark.since_airflow(3, 4)
 def test_other_operators_have_no_tab(ui, mapped, tab):
     tab.goto(str(ui.http.base_url.join("/dags/mapped/runs/run/tasks/other")), wait_until="networkidle")
     tab.get_by_text("EmptyOperator").first.wait_for()
