@@ -56,7 +56,8 @@ faults: $(VENV)/installed-dev
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(CASES)
 
-# robpy asks for an older scikit-learn than it needs.
+# robpy needs an older scikit-learn, and so an environment of its own.
 calibration: $(VENV)/installed-calibration
-	@$(INSTALL) --python $(BIN)/python --no-deps robpy==0.0.6
+	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/robpy
+	@$(INSTALL) --python $(VENV)/robpy/bin/python robpy==0.0.6
 	$(BIN)/python -m benchmarks.calibration $(CASES)

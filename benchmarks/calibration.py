@@ -1,9 +1,9 @@
 """False alarms and detection on public data, through real jobs: `make calibration`."""
 
 import logging
+import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +18,22 @@ from benchmarks.public_data import CASES
 ALPHA = 0.01
 SPLITS = 12
 FAULT_DEVIATIONS = 4
+ROBUST_PEERS = {
+    "scikit-learn's `MinCovDet`": (
+        sys.executable,
+        "from sklearn.covariance import MinCovDet; peer = MinCovDet(random_state=0)",
+    ),
+    "robpy's `FastMCD`": (
+        Path(sys.prefix, "robpy/bin/python"),
+        "from robpy.covariance import FastMCD; peer = FastMCD(alpha=0.75, random_seed=0)",
+    ),
+}
+_TIME_PEER = """import sys, time, numpy as np; {}
+rows = np.frombuffer(sys.stdin.buffer.read()).reshape(-1, {}).copy()
+started = time.perf_counter()
+covariance = peer.fit(rows).covariance_
+sys.stdout.buffer.write(np.append(time.perf_counter() - started, covariance).tobytes())
+"""
 
 
 @contextmanager
@@ -123,9 +139,7 @@ def false_alarms():
 
 def robust_fits(n_rows=200_000, n_features=20, k=3):
     """Synthetic rows, of which a fifth have one sensor far off."""
-    from robpy.covariance import FastMCD
     from scipy.linalg import subspace_angles
-    from sklearn.covariance import MinCovDet
 
     random = np.random.default_rng(0)
     rows = (
@@ -146,13 +160,15 @@ def robust_fits(n_rows=200_000, n_features=20, k=3):
             show(
                 f"pca-ops, `robust={str(robust).lower()}`, from DuckDB", model.components.coefficient[0], result.seconds
             )
-    peers = {
-        "scikit-learn's `MinCovDet`": MinCovDet(random_state=0),
-        "robpy's `FastMCD`": FastMCD(alpha=0.75, random_seed=0),
-    }
-    for name, peer in peers.items():
-        started = time.perf_counter()
-        show(f"{name}, in memory", np.linalg.eigh(peer.fit(rows).covariance_)[1][:, -k:], time.perf_counter() - started)
+    for name, (python, setup) in ROBUST_PEERS.items():
+        done = subprocess.run(
+            [python, "-W", "ignore", "-c", _TIME_PEER.format(setup, n_features)],
+            input=rows.tobytes(),
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        seconds, *covariance = np.frombuffer(done.stdout)
+        show(f"{name}, in memory", np.linalg.eigh(np.reshape(covariance, (n_features, -1)))[1][:, -k:], seconds)
 
 
 if __name__ == "__main__":
